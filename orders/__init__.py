@@ -1,0 +1,1 @@
+"""The example shop: what a project that uses Cadence looks like."""
