@@ -1,0 +1,38 @@
+"""Finding the servers' programs."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+
+def find(name: str, package: str, *first: Path) -> Path:
+    """Look in the directories `first`, then on PATH."""
+    directories = [*map(str, first), *os.get_exec_path()]
+    found = shutil.which(name, path=os.pathsep.join(directories))
+    if found is None:
+        raise FileNotFoundError(
+            f"{name} was not found. Install it (on Debian: apt-get install {package}) "
+            "or add its directory to PATH."
+        )
+    return Path(found)
+
+
+def postgres(name: str) -> Path:
+    """One of PostgreSQL's programs, from the installation that has `initdb`."""
+    on_path = [Path(directory) for directory in os.get_exec_path()]
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    initdb = find("initdb", "postgresql", *on_path, *_pg_config_bindir(), *debian)
+    return initdb.resolve().with_name(name)
+
+
+def rabbitmq() -> Path:
+    # What Debian puts on PATH is a wrapper that runs the machine's own node.
+    return find("rabbitmq-server", "rabbitmq-server", Path("/usr/lib/rabbitmq/bin"))
+
+
+def _pg_config_bindir() -> list[Path]:
+    if shutil.which("pg_config") is None:
+        return []
+    answer = subprocess.run(["pg_config", "--bindir"], capture_output=True, text=True)
+    return [Path(line) for line in answer.stdout.splitlines()]
