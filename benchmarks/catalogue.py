@@ -1,0 +1,57 @@
+"""What is measured, and on which sides. Code is named by path: a side's imports stay its own."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Library:
+    title: str
+    side: str
+
+
+SIDES = {
+    "cadence": Library("Cadence", "cadence:Cadence"),
+    "celery": Library("Celery", "eta:Eta"),
+    "clocked": Library("django-celery-beat", "clocked:Clocked"),
+    "redbeat": Library("celery-redbeat", "redbeat:Redbeat"),
+    "procrastinate": Library("Procrastinate", "procrastinate:Procrastinate"),
+    "pgqueuer": Library("PgQueuer", "pgqueuer:PgQueuer"),
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Each side's trial. A measure holds both sides of its ratios, so it can be re-run alone."""
+
+    trials: dict[str, str]
+    rounds: int = 3
+    default: bool = True
+    sqlite: bool = False
+    timeout: float = 300
+
+
+BASELINE = {"celery": "arming:baseline"}
+
+MEASURES = {
+    "arm": Measure(
+        dict.fromkeys(SIDES, "arming:peer")
+        | {"cadence": "statements:arm_and_count", "celery": "arming:plain"}
+    ),
+    "handover": Measure(
+        dict.fromkeys(["cadence", "clocked", "redbeat"], "throughput:hand_over") | BASELINE
+    ),
+    "burst": Measure(
+        dict.fromkeys(SIDES, "throughput:burst") | {"cadence": "throughput:burst_and_batches"}
+    ),
+    "lateness": Measure({"cadence": "lateness:loaded", "celery": "lateness:unloaded"}),
+    "cpu": Measure(dict.fromkeys(["cadence", "procrastinate", "pgqueuer"], "cpu:cpu"), rounds=1),
+    "paths": Measure({"cadence": "paths:every_path"} | BASELINE),
+    "sqlite": Measure({"cadence": "paths:portable_paths"} | BASELINE, sqlite=True),
+    "scale": Measure({"cadence": "scale:scale"}, rounds=1, timeout=1800),
+    "flood": Measure({"cadence": "flood:mixed"}, rounds=1, timeout=1800),
+    # Too long for the default run; ask for them by name.
+    "lateness_all": Measure(
+        dict.fromkeys(SIDES, "lateness:loaded"), rounds=1, default=False, timeout=900
+    ),
+    "flood_ordinary": Measure({"cadence": "flood:ordinary"}, rounds=1, default=False, timeout=3600),
+}

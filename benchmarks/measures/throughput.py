@@ -1,0 +1,53 @@
+"""Many calls due at once: sent to the broker, and run to the end."""
+
+from typing import TYPE_CHECKING
+
+from benchmarks import record
+from benchmarks.environment import sized
+from benchmarks.project.tasks import batched
+from benchmarks.sides.base import Side
+from benchmarks.sides.on_celery import OnCelery, queued
+from benchmarks.timing import Figures, seconds
+
+if TYPE_CHECKING:
+    from benchmarks.sides.cadence import Cadence
+
+
+def hand_over(side: OnCelery) -> Figures:
+    total = sized(side.hand_overs)
+    yield "hand-over", total / hand_over_seconds(side, total)
+
+
+def hand_over_seconds(side: OnCelery, total: int) -> float:
+    before = queued()
+    side.release(range(total))
+    record.require(queued(), before, "messages before the hand-over")
+    took = seconds(lambda: side.hand_over(total))
+    record.require(queued(), before + total, "messages")
+    return took
+
+
+def burst(side: Side) -> Figures:
+    with side.running():
+        yield "burst", _ordinary(side)
+
+
+def burst_and_batches(side: "Cadence") -> Figures:
+    with side.running():
+        yield "burst", _ordinary(side)
+        numbers = range(sized(100_000, least=5000))
+        side.release_signatures(map(batched.s, numbers))
+        yield "batched", _rate(numbers)
+
+
+def _ordinary(side: Side) -> float:
+    numbers = range(sized(side.burst, least=200))
+    side.release(numbers)
+    return _rate(numbers)
+
+
+def _rate(numbers: range) -> float:
+    """From the first start to the last, so that no side pays for the wait until its next poll."""
+    starts = record.take(numbers).values()
+    first = min(starts)
+    return sum(start > first for start in starts) / (max(starts) - first)

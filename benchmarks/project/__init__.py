@@ -1,0 +1,1 @@
+"""The Django project and Celery app that every side shares."""

@@ -1,0 +1,7 @@
+from django.db import models
+
+from cadence_app import HasDelays
+
+
+class Owner(HasDelays, models.Model):
+    objects = models.Manager["Owner"]()

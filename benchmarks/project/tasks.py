@@ -1,0 +1,32 @@
+"""The Celery app and its targets, which do nothing but write to the record."""
+
+import os
+from typing import Any
+
+from celery import Celery, signals
+
+from benchmarks import record
+from benchmarks.environment import BROKER_URL, SIDE
+
+app = Celery("benchmarks", broker=BROKER_URL)
+app.set_default()
+if SIDE in {"clocked", "redbeat"}:
+    # These schedulers find new calls by polling, by default every 5 s and every 5 minutes.
+    app.conf.beat_max_loop_interval = 0.1
+    app.conf.update(redbeat_redis_url=BROKER_URL, redbeat_lock_key=None)
+
+
+@app.task
+def ordinary(number: int, padding: str = "") -> None:
+    record.write([number])
+
+
+@app.task(batch_size=1000)
+def batched(calls: list[Any]) -> None:
+    record.write(call.args[0] for call in calls)
+
+
+@signals.beat_init.connect
+def announce_beat(**kwargs: Any) -> None:
+    # Logging at the level that has beat's own greeting would log every call too.
+    os.write(1, b"beat is ready\n")

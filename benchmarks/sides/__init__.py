@@ -1,0 +1,1 @@
+"""Each library behind one interface, so that a measure is written once."""
