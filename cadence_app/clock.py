@@ -1,0 +1,35 @@
+"""The one clock. Inside Cadence an instant or a span is a whole number of microseconds."""
+
+from datetime import UTC, datetime, timedelta
+
+from django.utils import timezone
+
+SECOND = 1_000_000
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+
+
+def span(value: timedelta) -> int:
+    return value // MICROSECOND
+
+
+def instant(value: datetime) -> int:
+    """Microseconds since the epoch. A naive value is local time, as under `USE_TZ = False`."""
+    return ((value if value.tzinfo else value.astimezone()) - EPOCH) // MICROSECOND
+
+
+def now() -> int:
+    return instant(timezone.now())
+
+
+def to_timedelta(value: int) -> timedelta:
+    return timedelta(0, 0, value)
+
+
+def to_datetime(value: int) -> datetime:
+    return EPOCH + timedelta(0, 0, value)
+
+
+# A day inside what `datetime` can hold, so that a due time can be shown in any zone.
+EARLIEST = instant(datetime(1, 1, 2, tzinfo=UTC))
+LATEST = instant(datetime(9999, 12, 30, tzinfo=UTC))

@@ -1,0 +1,110 @@
+"""Records an attempt that did not simply succeed, and decides whether there is another."""
+
+import json
+import random
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from django.db import OperationalError
+
+from cadence_app import clock
+from cadence_app.models import transitions
+from cadence_app.models.call import DelayedCall
+from cadence_app.models.dialects import impatient_transaction
+from cadence_app.models.states import State
+
+LONGEST_WAIT = 3600 * clock.SECOND
+HISTORY = 20
+MAX_REASON = 1000
+MAX_TRACEBACK = 20_000
+
+
+class Ending(NamedTuple):
+    #: `PENDING` asks for another attempt, if the call may have one.
+    state: State
+    reason: str
+    traceback: str | None = None
+    #: The whole run ended so. If the run was a batch, no one call is to blame yet.
+    whole_run: bool = True
+    longest_wait: int = LONGEST_WAIT
+    #: Set by the task's own `retry()`, which then decides in place of `attempts` and `backoff`.
+    due: int | None = None
+    columns: Mapping[str, Any] = {}
+
+
+class Settled(NamedTuple):
+    id: str
+    task: str
+    attempt: int
+    state: State
+    reason: str
+    traceback: str | None
+    slot: str | None
+    due: int | None
+
+
+def storable(text: str, limit: int) -> str:
+    """Text that every database accepts, with its middle cut out if it is too long."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def settle(using: str, call_id: str, ending: Ending, **still: Any) -> Settled | None:
+    """End the call's run, if it is running and matches `still`.
+
+    A database error means "try again": another transaction may hold the row or its key.
+    """
+    calls = DelayedCall.objects.using(using)
+    row = calls.filter(transitions.RUNNING, pk=call_id, **still)
+    with impatient_transaction(using):
+        call = row.select_for_update().defer("payload", "options", "traceback").first()
+        if call is None:
+            return None
+        now, reason = clock.now(), storable(ending.reason, MAX_REASON)
+        traceback = ending.traceback and storable(ending.traceback, MAX_TRACEBACK)
+        blameless = call.shared and ending.whole_run and ending.state != State.DONE
+        counted = ending.state in (State.PENDING, State.FAILED) and ending.due is None
+        failures = call.failures + (counted and not blameless)
+        state = State.PENDING if blameless else ending.state
+        if state == State.PENDING and (
+            call.halted
+            or (counted and failures >= call.max_attempts)
+            or (call.slot and calls.filter(transitions.WAITING, slot=call.slot).exists())
+        ):
+            state = State.FAILED
+        columns = {"failures": failures, "traceback": traceback}
+        columns["history"] = _history(call, now, reason)
+        due = None
+        if state == State.PENDING:
+            due = ending.due or now + _wait(call.backoff, failures, ending.longest_wait)
+            change = transitions.retry(due, reason)
+            columns |= {} if blameless else ending.columns
+        else:
+            change = transitions.finish(state, now, reason)
+        if not transitions.Change(change.where, change.set | columns).apply(row):
+            raise OperationalError("The call changed while its attempt was being recorded.")
+    slot = str(call.slot) if call.slot else None
+    return Settled(str(call.id), call.task, call.attempt, state, reason, traceback, slot, due)
+
+
+def _wait(backoff: Any, failures: int, longest: int) -> int:
+    """Doubles with each failure, plus up to a quarter, so that calls which failed together part."""
+    first = clock.span(backoff)
+    if longest == LONGEST_WAIT:
+        longest = max(longest, first)  # A backoff of more than an hour is meant.
+    doubled = first << min(max(failures - 1, 0), 40)
+    if doubled * 1.25 <= longest:
+        return int(doubled * random.uniform(1, 1.25))
+    return int(random.uniform(min(doubled, max(first, 0.8 * longest), longest), longest))
+
+
+def _history(call: DelayedCall, now: int, reason: str) -> str:
+    entry = {
+        "attempt": call.attempt,
+        "started_at": call.started_at.isoformat(),
+        "ended_at": clock.to_datetime(now).isoformat(),
+        "worker": call.worker,
+        "reason": reason,
+    }
+    return json.dumps([*json.loads(call.history or "[]"), entry][-HISTORY:])

@@ -1,0 +1,106 @@
+"""The row. How it may change is in `transitions`."""
+
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+from kombu.utils import json
+from uuid_utils.compat import uuid7
+
+from cadence_app.models.fields import ExactCharField, InstantField, SpanField
+from cadence_app.models.indexes import SparseIndex, SparseUnique
+from cadence_app.models.queryset import CallQuerySet
+from cadence_app.models.states import Lane, State
+
+MAX_NAME = 255
+
+
+class DelayedCall(models.Model):
+    # MongoDB accepts a primary key under no other name.
+    id = models.UUIDField(primary_key=True, db_column="_id", default=uuid7, editable=False)
+
+    # What to call. JSON is kept as text: jsonb would alter NaN, NUL, key order and large floats.
+    task = models.CharField(max_length=MAX_NAME)
+    queue = models.CharField(max_length=MAX_NAME)
+    payload = models.TextField(help_text="[args, kwargs], in Celery's JSON.")
+    size = models.IntegerField(help_text="The payload's length in bytes.")
+    shape = models.TextField(help_text="The number of arguments, then the keyword names.")
+    options = models.TextField(null=True, help_text="The signature's options, in Celery's JSON.")
+    remote = models.BooleanField(default=False)
+
+    # Where it stands.
+    state = models.CharField(max_length=9, choices=State)
+    lane = models.SmallIntegerField(null=True, choices=Lane)
+    version = models.IntegerField(default=0, help_text="Each version starts at most once.")
+    wake_at = InstantField(null=True, help_text="When the sweep must next look at it.")
+    region = models.SmallIntegerField(default=0)
+
+    # When.
+    due_at = InstantField()
+    overdue = SpanField(null=True)
+    expires_at = InstantField(null=True)
+    armed_at = InstantField()
+    started_at = InstantField(null=True)
+    finished_at = InstantField(null=True)
+
+    # What it is known by.
+    key = ExactCharField(max_length=MAX_NAME, null=True)
+    owner = ExactCharField(max_length=MAX_NAME, null=True)
+    name = ExactCharField(max_length=MAX_NAME, null=True)
+    slot = models.UUIDField(null=True, help_text="A digest of the key, or of the owner and name.")
+    max_wait = SpanField(null=True)
+    armings = models.IntegerField(default=1, help_text="How often its key was armed.")
+
+    # Attempts.
+    attempt = models.IntegerField(default=0, help_text="Starts so far.")
+    failures = models.IntegerField(default=0, help_text="Attempts used up.")
+    max_attempts = models.IntegerField()
+    backoff = SpanField()
+    retries = models.IntegerField(default=0, help_text="Celery's count of retry() calls.")
+    bounces = models.IntegerField(default=0, help_text="Returns by workers that lack the task.")
+    shared = models.BooleanField(default=False, help_text="It started in a batch with others.")
+    halted = models.BooleanField(default=False, help_text="Cancelled while running: no retry.")
+    suspect = models.BooleanField(default=False, help_text="Its lease was seen expired once.")
+    worker = models.CharField(max_length=MAX_NAME, null=True)
+    reason = models.TextField(null=True)
+    traceback = models.TextField(null=True)
+    history = models.TextField(null=True, help_text="Its latest unsuccessful attempts, in JSON.")
+
+    # Where it came from.
+    parent_id = models.UUIDField(null=True, help_text="The call that armed it.")
+    trail = models.TextField(null=True, help_text="The tasks that led to it, in JSON.")
+    schedule_id = models.UUIDField(null=True, help_text="The schedule that armed it.")
+    context = models.TextField(null=True, help_text="Values carried to the run, in JSON.")
+
+    objects = CallQuerySet.as_manager()
+
+    #: On the result of `delay()`: false if a call already waiting under the key was reused.
+    created = False
+
+    class Meta:
+        default_permissions = ("view",)
+        permissions = [("cancel_delayedcall", "Can cancel delayed call")]
+        indexes = [
+            SparseIndex(fields=["region", "state", "wake_at"], name="cadence_wake"),
+            SparseIndex(fields=["finished_at"], name="cadence_finished"),
+            SparseIndex(fields=["key"], name="cadence_key"),
+            SparseIndex(fields=["owner"], name="cadence_owner"),
+        ]
+        constraints = [
+            SparseUnique(fields=["slot", "lane"], name="cadence_one_call_per_key"),
+            models.CheckConstraint(
+                condition=Q(lane__isnull=True) | Q(wake_at__isnull=False),
+                name="cadence_live_calls_wake",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task}[{self.id}]"
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(json.loads(self.payload)[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(json.loads(self.payload)[1])

@@ -1,0 +1,82 @@
+"""Columns that mean the same on every database and under every time zone setting."""
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models.lookups import StartsWith
+from django.utils.dateparse import parse_duration
+
+from cadence_app import clock
+
+if TYPE_CHECKING:
+    Field = models.Field[Any, Any]
+    CharField = models.CharField[Any, Any]
+else:
+    Field, CharField = models.Field, models.CharField
+
+
+class Microseconds(Field):
+    """A big integer in the database, and a richer value in Python.
+
+    Native datetimes are ambiguous for an hour a year under `USE_TZ = False`, and MongoDB's keep
+    only milliseconds. Integers are exact, and add the same way everywhere.
+    """
+
+    empty_strings_allowed = False
+
+    def get_internal_type(self) -> str:
+        return "BigIntegerField"
+
+    def from_db_value(self, value: int | None, *_: Any) -> Any:
+        return self.to_python(value)
+
+
+class InstantField(Microseconds):
+    """An aware `datetime` in UTC."""
+
+    def to_python(self, value: Any) -> datetime | None:
+        if isinstance(value, int):
+            return clock.to_datetime(value)
+        parsed: datetime | None = models.DateTimeField().to_python(value) if value else None
+        return parsed
+
+    def get_prep_value(self, value: Any) -> int | None:
+        if isinstance(value, int):
+            return value
+        moment = self.to_python(value)
+        return None if moment is None else clock.instant(moment)
+
+
+class SpanField(Microseconds):
+    """A `timedelta`."""
+
+    def to_python(self, value: Any) -> timedelta | None:
+        if isinstance(value, int):
+            return clock.to_timedelta(value)
+        return parse_duration(value) if isinstance(value, str) else value
+
+    def get_prep_value(self, value: Any) -> int | None:
+        if value is None or isinstance(value, int):
+            return value
+        return clock.span(self.to_python(value) or timedelta(0))
+
+
+class ExactCharField(CharField):
+    """Text compared byte by byte, so that a plain index also serves `startswith`."""
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
+        collation = "C" if connection.vendor == "postgresql" else None
+        return {**super().db_parameters(connection), "collation": collation}
+
+
+@ExactCharField.register_lookup
+class ExactStartsWith(StartsWith):
+    def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
+        """SQLite's LIKE ignores case; its GLOB does not."""
+        if not self.rhs_is_direct_value():
+            return self.as_sql(compiler, connection)
+        column, params = compiler.compile(self.lhs)
+        literal = "".join(f"[{char}]" if char in "*?[" else char for char in self.rhs)
+        return f"{column} GLOB %s", (*params, f"{literal}*")

@@ -1,0 +1,38 @@
+"""Indexes that leave out the rows with nothing to index, where the database can."""
+
+from typing import Any
+
+from django.db import models
+
+
+def _filled(model: type[models.Model], names: Any, schema_editor: Any) -> models.Q | None:
+    if not schema_editor.connection.features.supports_partial_indexes:
+        return None
+    nullable = [name for name in names if model._meta.get_field(name).null]
+    return models.Q(**{f"{name}__isnull": False for name in nullable})
+
+
+class SparseIndex(models.Index):
+    """Unlike an index with a `condition`, it still exists on a database without partial indexes."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        condition = _filled(model, self.fields, schema_editor)
+        index = models.Index(fields=self.fields, name=self.name, condition=condition)
+        return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class SparseUnique(models.UniqueConstraint):
+    """The unique twin of `SparseIndex`."""
+
+    def _for(self, model: Any, schema_editor: Any) -> Any:
+        condition = _filled(model, self.fields, schema_editor)
+        return models.UniqueConstraint(fields=self.fields, name=self.name, condition=condition)
+
+    def constraint_sql(self, model: Any, schema_editor: Any) -> Any:
+        return self._for(model, schema_editor).constraint_sql(model, schema_editor)
+
+    def create_sql(self, model: Any, schema_editor: Any) -> Any:
+        return self._for(model, schema_editor).create_sql(model, schema_editor)
+
+    def remove_sql(self, model: Any, schema_editor: Any) -> Any:
+        return self._for(model, schema_editor).remove_sql(model, schema_editor)

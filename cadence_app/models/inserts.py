@@ -1,0 +1,149 @@
+"""Stores new calls, one or many, and settles a clash over a key in the same statement."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+from django.db import connections
+from django.db.models import Expression, Field
+from django.db.models.base import ModelState
+
+from cadence_app.models import transitions
+from cadence_app.models.call import DelayedCall
+from cadence_app.models.compiled import Row, assignments, execute, literal, table
+from cadence_app.models.dialects import Connection, dialect
+from cadence_app.models.fields import Microseconds
+
+OnConflict = Literal["replace", "keep"]
+
+
+class NewCall(NamedTuple):
+    """The columns that arming decides, as the database takes them."""
+
+    id: str
+    task: str
+    queue: str
+    payload: str
+    size: int
+    shape: str
+    options: str | None
+    remote: bool
+    region: int
+    due_at: int
+    wake_at: int | None
+    overdue: int | None
+    expires_at: int | None
+    armed_at: int
+    key: str | None
+    owner: str | None
+    name: str | None
+    slot: str | None
+    max_wait: int | None
+    max_attempts: int
+    backoff: int
+    parent_id: str | None
+    trail: str | None
+    state: str
+    lane: int | None
+    finished_at: int | None
+    reason: str | None
+
+
+FIELDS: dict[str, Any] = {field.name: field for field in DelayedCall._meta.concrete_fields}
+DEFAULTS = {name: f.get_default() for name, f in FIELDS.items() if name not in NewCall._fields}
+FILLED = {name: value for name, value in DEFAULTS.items() if value is not None}
+CONVERTERS = {
+    name: field.to_python
+    for name, field in FIELDS.items()
+    if isinstance(field, Microseconds) or field.get_internal_type() == "UUIDField"
+}
+#: What a clash over a key can leave different from the new call, where that is cheap to return.
+SURVIVOR = ("id", "state", "version", "due_at", "armed_at", "armings", "attempt")
+
+
+class Incoming(Expression):
+    """A column of the row that could not be inserted."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        super().__init__(output_field=FIELDS[name])
+
+    def as_sql(self, compiler: Any, connection: Connection) -> Any:
+        return f"excluded.{connection.ops.quote_name(self.name)}", []
+
+
+def _columns(connection: Connection, names: Sequence[str]) -> str:
+    return ", ".join(connection.ops.quote_name(FIELDS[name].column) for name in names)
+
+
+@cache
+def _frame(using: str, on_conflict: OnConflict | None, returning: tuple[str, ...]) -> str:
+    """The INSERT, with `{}` in place of its rows."""
+    connection = connections[using]
+    columns = _columns(connection, [*FILLED, *NewCall._fields])
+    text = f"INSERT INTO {table(connection)} ({columns}) {{}}"
+    if on_conflict:
+        rule = transitions.replace if on_conflict == "replace" else transitions.keep
+        text += " ON CONFLICT (slot, lane) WHERE lane IS NOT NULL AND slot IS NOT NULL"
+        text += f" DO UPDATE SET {assignments(connection, rule(Incoming)).text}"
+    return f"{text} RETURNING {_columns(connection, returning)}" if returning else text
+
+
+@cache
+def _one_row(using: str, on_conflict: OnConflict | None) -> str:
+    values = [*map(literal, FILLED.values()), *["%s"] * len(NewCall._fields)]
+    frame = _frame(using, on_conflict, SURVIVOR if on_conflict else ())
+    return frame.format(f"VALUES ({', '.join(values)})")
+
+
+def _instance(using: str, columns: dict[str, Any]) -> DelayedCall:
+    """A saved instance. Columns that are not given load when they are first read."""
+    for name, convert in CONVERTERS.items():
+        if columns.get(name) is not None:
+            columns[name] = convert(columns[name])
+    call = DelayedCall.__new__(DelayedCall)
+    call.__dict__.update(columns)
+    call._state = ModelState()
+    call._state.adding, call._state.db = False, using
+    return call
+
+
+def insert(using: str, new: NewCall, on_conflict: OnConflict) -> DelayedCall:
+    """Store a call. Returns it, or the call that survives under its key."""
+    connection, clash = connections[using], on_conflict if new.slot else None
+    rows = execute(connection, _one_row(using, clash), new, fetch=bool(clash))
+    survivor = dict(zip(SURVIVOR, rows[0], strict=True)) if rows else {}
+    if survivor.get("attempt"):
+        return insert(using, new, "replace")  # A retry is not kept: the newer call supersedes it.
+    if survivor.get("armings", 1) == 1:
+        call = _instance(using, DEFAULTS | new._asdict())
+        call.created = True
+        return call
+    known = ("key", "owner", "name", *(transitions.REPLACED if clash == "replace" else ()))
+    return _instance(using, {name: getattr(new, name) for name in known} | survivor)
+
+
+def insert_many(using: str, calls: Sequence[NewCall], on_conflict: OnConflict | None) -> None:
+    """Store calls in one statement. No two of them may have the same key."""
+    if not calls:
+        return
+    rows = _insert_rows(using, calls, on_conflict)
+    if retries := {hex_id(slot) for slot, attempt in rows if attempt}:
+        insert_many(using, [call for call in calls if call.slot in retries], "replace")
+
+
+def _insert_rows(using: str, calls: Sequence[NewCall], on_conflict: OnConflict | None) -> list[Row]:
+    connection = connections[using]
+    fields: list[Field[Any, Any]] = [FIELDS[name] for name in (*FILLED, *NewCall._fields)]
+    select, params = dialect(connection).select_rows(
+        [*((value,) for value in FILLED.values()), *zip(*calls, strict=True)],
+        [str(field.cast_db_type(connection)) for field in fields],
+    )
+    returning = ("slot", "attempt") if on_conflict == "keep" else ()
+    text = _frame(using, on_conflict, returning).format(select)
+    return execute(connection, text, params, fetch=bool(returning))
+
+
+def hex_id(value: Any) -> str:
+    """An id as the database returned it, in the form that statements take."""
+    return value if isinstance(value, str) else str(value.hex)

@@ -1,0 +1,41 @@
+"""Named moments through which sweeps, workers and health agree without a leader."""
+
+from django.db import models
+
+from cadence_app import clock
+from cadence_app.models.fields import InstantField
+
+
+class MarkQuerySet(models.QuerySet["Mark"]):
+    def put(self, name: str, at: int, value: int | None = None) -> None:
+        if not self.filter(name=name).update(at=at, value=value):
+            self.get_or_create(name=name, defaults={"at": at, "value": value})
+
+    def take(self, name: str, every: int) -> bool:
+        """Move the mark to now, unless anyone did so within `every`. True for one caller only."""
+        now = clock.now()
+        # A mark far in the future was left by a fast clock, and must not block the others.
+        old = models.Q(at__lte=now - every) | models.Q(at__gt=now + every)
+        if self.filter(old, name=name).update(at=now):
+            return True
+        return self.get_or_create(name=name, defaults={"at": now})[1]
+
+    def when(self, name: str) -> int | None:
+        at = self.filter(name=name).values_list("at", flat=True).first()
+        return at and clock.instant(at)
+
+
+class Mark(models.Model):
+    """Such as `sweep:0`, the last sweep of region 0. Any mark can be lost without harm."""
+
+    name = models.CharField(primary_key=True, db_column="_id", max_length=300)
+    at = InstantField()
+    value = models.BigIntegerField(null=True)
+
+    objects = MarkQuerySet.as_manager()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

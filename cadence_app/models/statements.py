@@ -1,0 +1,155 @@
+"""The transitions on hot paths, as statements that are compiled once."""
+
+from typing import Any, NamedTuple
+
+from django.db import connections
+from django.db.models import Case, Q, When
+
+from cadence_app.models import transitions as rules
+from cadence_app.models.compiled import Among, IdText, Update, table
+from cadence_app.models.dialects import dialect
+from cadence_app.models.states import State
+
+ID = IdText("id")
+
+#: A claim leaves larger payloads to be read one at a time, so that a batch fits in memory.
+INLINE_PAYLOAD = 16_384
+
+
+class Claimed(NamedTuple):
+    id: str
+    version: int
+    task: str
+    queue: str
+    options: str | None
+    remote: bool
+    due_at: int
+    start_by: int
+    attempt: int
+    retries: int
+    size: int
+    payload: str | None
+
+
+class Started(NamedTuple):
+    id: str
+    due_at: int
+    attempt: int
+    start_by: int
+    slot: str | None
+    trail: str | None
+    #: Only where the message does not carry the arguments.
+    payload: str | None = None
+
+
+def _columns(row: Any, **special: Any) -> list[Any]:
+    return [({"id": ID} | special).get(name, name) for name in row._fields]
+
+
+CLAIMED = _columns(
+    Claimed,
+    start_by=rules.start_by(),
+    payload=Case(When(size__lte=INLINE_PAYLOAD, then="payload")),
+)
+STARTED = _columns(Started, start_by=rules.start_by(first_attempt=1), slot=IdText("slot"))
+
+# The caller's side. These wait for locks, as the answer must be the truth.
+
+cancel_id = Update(lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), returning=["state"])
+cancel_slot = Update(
+    lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=["state"]
+)
+reschedule_id = Update(lambda due, ids: rules.reschedule(due).only(Among(ids)), returning=[ID])
+reschedule_slot = Update(lambda due, slot: rules.reschedule(due).only(slot=slot), returning=[ID])
+
+# The sweep's side. These, and the worker's, never wait for a caller's open transaction.
+
+claim_due = Update(
+    lambda now, grace, home, region, until: rules.claim(now, grace, home).only(
+        region=region, wake_at__lte=until
+    ),
+    returning=CLAIMED,
+    limited=True,
+)
+claim_ids = Update(
+    lambda now, grace, home, ids, until: rules.claim(now, grace, home).only(
+        Among(ids), region=home, due_at__lte=until
+    ),
+    returning=CLAIMED,
+    skip_locked=True,
+)
+probe = Update(
+    lambda now, grace, home, region, queue: rules.probe(now, grace, home).only(
+        region=region, queue=queue
+    ),
+    returning=CLAIMED,
+    limited=True,
+)
+release = Update(lambda ids: rules.release().only(Among(ids)), returning=[ID], skip_locked=True)
+release_lost = Update(
+    lambda region, queue, before: rules.release().only(
+        state=State.SENT, region=region, queue=queue, wake_at__lte=before
+    ),
+    limited=True,
+)
+release_queued = Update(
+    lambda ids, until: rules.release().only(Among(ids, "slot"), due_at__lte=until),
+    returning=[ID],
+    skip_locked=True,
+)
+postpone = Update(
+    lambda ids, wake_at: rules.postpone(wake_at).only(Among(ids), state=State.SENT),
+    skip_locked=True,
+)
+reroute = Update(lambda ids, queue: rules.reroute(queue).only(Among(ids)), skip_locked=True)
+bounce = Update(
+    lambda ids, version, wake_at: rules.bounce(wake_at).only(Among(ids), version=version),
+    skip_locked=True,
+)
+drop = Update(
+    lambda now, ids: rules.drop(now).only(Among(ids)),
+    returning=[ID, "task", "due_at"],
+    skip_locked=True,
+)
+reject = Update(
+    lambda now, reason, ids, version: rules.reject(now, reason).only(Among(ids), version=version),
+    returning=[ID, "task"],
+    skip_locked=True,
+)
+suspect = Update(
+    lambda now, look_again, region: rules.suspect(now, look_again).only(region=region),
+    skip_locked=True,
+)
+
+# The worker's side.
+
+
+def _start(version: Any, now: Any, lease_end: Any, worker: Any, shared: Any, ids: Any) -> Any:
+    free = Q(slot__isnull=True) | ~rules.key_is_busy()
+    return rules.start(version, now, lease_end, worker, shared).only(Among(ids), free)
+
+
+start = Update(_start, returning=STARTED[:-1], skip_locked=True)
+start_with_payload = Update(_start, returning=STARTED, skip_locked=True)
+renew = Update(
+    lambda lease_end, ids, version: rules.renew(lease_end).only(Among(ids), version=version),
+    skip_locked=True,
+)
+drop_started = Update(
+    lambda now, ids, version: rules.drop_started(now).only(Among(ids), version=version),
+    returning=[ID, "task", "due_at"],
+)
+finish = Update(
+    lambda now, ids, version: rules.finish(State.DONE, now).only(Among(ids), version=version),
+    returning=["version"],
+    skip_locked=True,
+)
+
+
+def delete_finished(using: str, before: int, limit: int) -> int:
+    connection = connections[using]
+    name = table(connection)
+    rows = dialect(connection).free_rows(name, "finished_at < %s", "%s", "finished_at")
+    with connection.cursor() as cursor:
+        cursor.execute(f"DELETE FROM {name} WHERE {rows}", [before, limit])
+        return int(cursor.rowcount)

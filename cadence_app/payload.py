@@ -1,0 +1,112 @@
+"""Arguments and options as text, such that the task gets what `task.delay()` would give it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from celery import Task
+from kombu import Exchange, Queue
+from kombu.utils import json
+
+from cadence_app.conf import conf
+from cadence_app.errors import InvalidCall
+
+MAX_DEPTH = 64
+MAX_OPTIONS = 16_384
+
+SCALARS = frozenset({int, str, float, bool, type(None)})
+TIMING = ("eta", "countdown", "expires")
+IDENTITY = ("task_id", "retries", "chord", "chain", "group_id")
+
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def encode(
+    task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None
+) -> str:
+    """`[args, kwargs]`. `serializer` is the one that its message will be sent with."""
+    if kwargs and not all(isinstance(name, str) for name in kwargs):
+        raise InvalidCall("The names of keyword arguments must be strings.")
+    if dump_models := getattr(task, "_dump_pydantic_arguments", None):
+        args, kwargs = dump_models(args, kwargs)
+    limit = conf().max_payload
+    flat = SCALARS.issuperset(map(type, args)) and SCALARS.issuperset(map(type, kwargs.values()))
+    if not flat:
+        _measure([*args, *kwargs.values()], limit, "The arguments")
+    try:
+        text = _dumps((args, kwargs))
+        if len(text) > limit:
+            raise _too_large("The arguments", limit)
+        if not flat and (serializer != "json" or '"__type__"' in text):
+            _survives([list(args), kwargs], serializer, text)
+    except InvalidCall:
+        raise
+    except Exception as error:
+        raise InvalidCall(
+            f"{_culprit(args, kwargs, serializer)} cannot be stored: {error}. "
+            "Pass an id or another value that Celery's JSON can hold."
+        ) from error
+    return text
+
+
+def encode_options(options: Mapping[str, Any]) -> str | None:
+    given = {key: value for key, value in options.items() if value is not None}
+    for key in given:
+        if key in TIMING:
+            raise InvalidCall(
+                f"The signature sets {key}. Remove it, and pass after, at or expires to Cadence."
+            )
+        if key in IDENTITY:
+            raise InvalidCall(
+                f"The signature sets {key}. Cadence needs a plain signature that is not frozen."
+            )
+        if isinstance(given[key], Queue | Exchange):
+            given[key] = given[key].name
+    if not given:
+        return None
+    _measure(list(given.values()), MAX_OPTIONS, "The signature's options")
+    try:
+        text = _dumps(given)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidCall(f"The signature's options cannot be stored: {error}.") from error
+    if len(text) > MAX_OPTIONS:
+        raise _too_large("The signature's options", MAX_OPTIONS)
+    return text
+
+
+def _too_large(what: str, limit: int) -> InvalidCall:
+    return InvalidCall(f"{what} take more than {limit:,} bytes. Store the data and pass its id.")
+
+
+def _measure(level: list[Any], limit: int, what: str) -> None:
+    """Refuse what is too deep or too large before encoding it: shared parts can multiply."""
+    size = 0
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for value in level:
+            if isinstance(value, str | bytes):
+                size += len(value)
+            elif isinstance(value, list | tuple | dict):
+                size += len(value)
+                below += [*value, *value.values()] if isinstance(value, dict) else value
+            if size > limit:
+                raise _too_large(what, limit)
+        if not below:
+            return
+        level = below
+    raise InvalidCall(f"{what} are nested more than {MAX_DEPTH} deep, or contain themselves.")
+
+
+def _survives(value: Any, serializer: str | None, text: str) -> None:
+    # Decoding can fail: Celery reads any dict of `__type__` and `__value__` as a typed value.
+    decoded = json.loads(text)
+    if serializer != "json" and decoded != value:
+        raise ValueError(f"calls are stored as JSON, which unlike {serializer} would change it")
+
+
+def _culprit(args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None) -> str:
+    for name, value in [*enumerate(args, start=1), *kwargs.items()]:
+        try:
+            _survives(value, serializer, _dumps(value))
+        except Exception:
+            return f"Argument {name!r} ({type(value).__name__})"
+    return "The arguments"
