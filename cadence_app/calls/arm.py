@@ -1,0 +1,47 @@
+"""Arming one call."""
+
+from datetime import timedelta
+from typing import Unpack
+
+from asgiref.sync import sync_to_async
+from celery.canvas import Signature
+
+from cadence_app import clock, events
+from cadence_app.calls.draft import draft, terms_of
+from cadence_app.calls.value import Delay, Options
+from cadence_app.databases import alias_for
+from cadence_app.dispatch import near
+from cadence_app.models import DelayedCall
+from cadence_app.models.inserts import insert
+from cadence_app.readonly import require_writable
+
+
+def delay(
+    signature: Signature,
+    *,
+    overdue: timedelta | None,
+    key: str | None = None,
+    **options: Unpack[Options],
+) -> DelayedCall:
+    """Store a call of `signature`, due `after` a time or `at` one, in the caller's transaction.
+
+    `overdue` is the most it may start late; `None` allows any lateness. Raises `InvalidCall`,
+    before anything is written, if the call cannot be made as given.
+    """
+    return arm(Delay(signature, overdue=overdue, key=key, **options))
+
+
+def arm(call: Delay) -> DelayedCall:
+    require_writable("arm a call")
+    alias = alias_for(call.using)
+    new = draft(call, clock.now(), terms_of(call))
+    stored = insert(alias, new, call.on_conflict)
+    if new.reason:
+        events.looping(new.task, stored.id, new.reason)
+    else:
+        due = new.due_at if stored.created else clock.instant(stored.due_at)
+        near.on_commit(alias, due, [str(stored.id)])
+    return stored
+
+
+adelay = sync_to_async(delay)

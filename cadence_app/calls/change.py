@@ -1,0 +1,94 @@
+"""Cancelling and rescheduling one call."""
+
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from asgiref.sync import sync_to_async
+
+from cadence_app import clock
+from cadence_app.calls import keys, times
+from cadence_app.conf import conf
+from cadence_app.databases import alias_for
+from cadence_app.dispatch import near
+from cadence_app.errors import InvalidCall, UnknownCall
+from cadence_app.models import DelayedCall, State, statements
+from cadence_app.readonly import require_writable
+
+CallId = UUID | str
+
+
+def cancel(id: CallId | None = None, *, key: str | None = None, using: str | None = None) -> bool:
+    """Cancel a call, in the caller's transaction.
+
+    True: it makes no further start. False: it is running, and will not be retried, or it has
+    finished, or nothing waits under the key.
+    """
+    require_writable("cancel a call")
+    alias, call_id = alias_for(using), _id_unless_key(id, key)
+    if call_id is None:
+        return cancel_slot(alias, keys.slot(key))
+    rows = statements.cancel_id(alias, now=clock.now(), ids=[call_id.hex])
+    state = rows[0][0] if rows else _state(alias, call_id)
+    return bool(state == State.CANCELLED)
+
+
+def cancel_slot(alias: str, slot: str) -> bool:
+    return (State.CANCELLED,) in statements.cancel_slot(alias, now=clock.now(), slot=slot)
+
+
+def reschedule(
+    id: CallId | None = None,
+    *,
+    key: str | None = None,
+    after: timedelta | None = None,
+    at: datetime | None = None,
+    using: str | None = None,
+) -> bool:
+    """Move a waiting call, keeping its id. False if it is not waiting."""
+    require_writable("reschedule a call")
+    alias, call_id = alias_for(using), _id_unless_key(id, key)
+    due = times.due(after, at, clock.now())
+    if call_id is None:
+        return reschedule_slot(alias, keys.slot(key), due)
+    if _moved(alias, due, statements.reschedule_id(alias, due=due, ids=[call_id.hex])):
+        return True
+    _state(alias, call_id)  # Raises for an id that was never issued.
+    return False
+
+
+def reschedule_slot(alias: str, slot: str, due: int) -> bool:
+    return _moved(alias, due, statements.reschedule_slot(alias, due=due, slot=slot))
+
+
+def _moved(alias: str, due: int, rows: list[tuple[Any, ...]]) -> bool:
+    if rows:
+        near.on_commit(alias, due, [rows[0][0]])
+    return bool(rows)
+
+
+def _id_unless_key(given: Any, key: Any) -> UUID | None:
+    if (given is None) == (key is None):
+        raise InvalidCall("Give either a call's id or key=..., not both.")
+    if given is None or isinstance(given, UUID):
+        return given
+    if not isinstance(given, str):
+        raise InvalidCall(f"Got a {type(given).__name__} where an id belongs. Give call.id.")
+    try:
+        return UUID(given.strip())
+    except ValueError:
+        raise UnknownCall(f"{given!r:.80} is not a call's id. For a key, write key=....") from None
+
+
+def _state(alias: str, call_id: UUID) -> str | None:
+    """None for a call that may have been pruned: an id holds the time at which it was made."""
+    states = DelayedCall.objects.using(alias).filter(pk=call_id).values_list("state", flat=True)
+    for state in states:
+        return state
+    if call_id.version == 7 and (call_id.int >> 80) * 1000 < clock.now() - conf().retention:
+        return None
+    raise UnknownCall(f"No call has the id {call_id} in the database {alias!r}.")
+
+
+acancel = sync_to_async(cancel)
+areschedule = sync_to_async(reschedule)

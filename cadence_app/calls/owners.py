@@ -1,0 +1,64 @@
+"""`HasDelays`, and the cancelling of an instance's calls when it is deleted."""
+
+from collections import defaultdict
+from typing import Any, cast
+
+from django.db import connections, models
+from django.db.models.signals import class_prepared, post_delete, pre_delete
+from django.dispatch import receiver
+
+from cadence_app import clock
+from cadence_app.calls.delays import Delays, calls_alias, cancel_after_commit, owner_of
+from cadence_app.models import DelayedCall, transitions
+from cadence_app.readonly import require_writable
+
+OWNERS_PER_STATEMENT = 900
+
+
+class HasDelays:
+    """A model mixin that gives each instance `delays`. It adds no column."""
+
+    # Migrations name a model's bases, so this path must never change.
+    __module__ = "cadence_app"
+
+    @property
+    def delays(self) -> Delays:
+        return Delays(cast(models.Model, self))
+
+
+@receiver(class_prepared)
+def _watch(sender: type[models.Model], **_: Any) -> None:
+    # Model by model: a receiver for all would stop Django's fast deletes everywhere.
+    # A migration's models are left out, as Cadence's table may not exist yet.
+    if issubclass(sender, HasDelays) and sender.__module__ != "__fake__":
+        pre_delete.connect(_note, sender)
+        post_delete.connect(_cancel_noted, sender)
+
+
+def _noted(using: str) -> dict[str, list[str]]:
+    """The owners that this deletion is removing, by the database of their calls.
+
+    Django announces all of them inside one atomic block before it deletes any. Kept on that
+    block, they are forgotten if the deletion fails.
+    """
+    blocks = connections[using].atomic_blocks
+    noted: dict[str, list[str]] = vars(blocks[-1]).setdefault("cadence_owners", defaultdict(list))
+    return noted
+
+
+def _note(instance: models.Model, using: str, **_: Any) -> None:
+    _noted(using)[calls_alias(instance, using)].append(owner_of(instance, using))
+
+
+def _cancel_noted(using: str, **_: Any) -> None:
+    noted = _noted(using)
+    while noted:
+        require_writable("delete an owner of calls")
+        alias, owners = noted.popitem()
+        for start in range(0, len(owners), OWNERS_PER_STATEMENT):
+            some = owners[start : start + OWNERS_PER_STATEMENT]
+            calls = DelayedCall.objects.using(alias).filter(owner__in=some)
+            if alias == using:
+                transitions.cancel_or_halt(clock.now()).apply(calls)
+            else:
+                cancel_after_commit(using, calls)

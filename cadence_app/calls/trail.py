@@ -1,0 +1,36 @@
+"""The loop guard: a call armed inside a target inherits the names of the tasks that led to it."""
+
+import json
+from typing import NamedTuple
+
+from cadence_app.running import scope
+
+MAX_APPEARANCES = 2
+MAX_HOPS = 32
+
+
+class Lineage(NamedTuple):
+    parent_id: str | None = None
+    trail: str | None = None
+    #: Why the call must not run, if it must not.
+    objection: str | None = None
+
+
+ROOT = Lineage()
+
+
+def lineage(task: str, unchained: bool) -> Lineage:
+    parent = scope.get()
+    if parent is None:
+        return ROOT
+    parent_id = parent.call.id.hex if parent.call else None
+    if unchained:
+        return Lineage(parent_id)
+    names = [*json.loads(parent.trail or "[]"), parent.task]
+    objection = None
+    if names.count(task) >= MAX_APPEARANCES or len(names) >= MAX_HOPS:
+        objection = (
+            f"LOOP: {' > '.join([*names, task])}. "
+            "If it is meant to go on, arm it with unchained=True."
+        )
+    return Lineage(parent_id, json.dumps(names), objection)

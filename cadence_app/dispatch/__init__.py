@@ -1,0 +1,1 @@
+"""The sweep's side: claim, publish, rescue and prune."""

@@ -1,0 +1,141 @@
+"""Turns claimed calls into Celery messages."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from celery import Task
+from celery.utils.nodenames import anon_nodename
+from kombu.utils import json
+from uuid_utils import uuid7
+
+from cadence_app import clock, routes, targets, ticket
+from cadence_app.models.statements import Claimed
+from cadence_app.ticket import Ticket
+
+#: Calls of a batched target share a message if they fall due within this of each other.
+BATCH_WINDOW = 10_000
+BATCH_BYTES = 8_000_000
+# Arguments often hold personal data, and Celery writes these to logs and monitors.
+HIDDEN = {"argsrepr": "(...)", "kwargsrepr": "{...}"}
+
+
+class Letter(NamedTuple):
+    name: str
+    message: Any
+    route: routes.Route
+    calls: Sequence[Claimed]
+
+
+def _letter(
+    task_id: str,
+    name: str,
+    args: Any,
+    kwargs: Any,
+    route: routes.Route,
+    calls: Sequence[Claimed] = (),
+    *,
+    eta: int | None = None,
+    retries: int = 0,
+) -> Letter:
+    # Protocol 2 whatever the project's setting: only it has headers, and workers read both.
+    message = targets.celery_app().amqp.as_task_v2(
+        task_id,
+        name,
+        args,
+        kwargs,
+        eta=eta and clock.to_datetime(eta),
+        retries=retries,
+        origin=anon_nodename(),
+        **HIDDEN,
+        **route.message,
+    )
+    message.headers.update(route.headers)
+    return Letter(name, message, route, calls)
+
+
+def plain(task_id: str, name: str, args: Any, kwargs: Any, options: str | None) -> Letter:
+    """A message with no ticket, for another service."""
+    return _letter(task_id, name, args, kwargs, routes.route(name, None, options, args, kwargs))
+
+
+def booked_sweep(eta: int | None) -> Letter:
+    return _letter(str(uuid7()), targets.SWEEP, (), {"booked": True}, routes.own_route(), eta=eta)
+
+
+class Composer:
+    """Writes the messages for calls claimed at `now`. Those it cannot write are in `unfit`."""
+
+    def __init__(self, alias: str, now: int, probe: bool) -> None:
+        self.alias, self.now, self.probe = alias, now, now if probe else None
+        self.unfit: list[tuple[Claimed, Exception]] = []
+
+    def letters(self, calls: Iterable[Claimed]) -> list[Letter]:
+        """The first due first."""
+        alike: dict[tuple[Any, ...], list[Claimed]] = defaultdict(list)
+        for call in calls:
+            alike[call.task, call.queue, call.options, call.remote, call.version].append(call)
+        letters = [letter for group in alike.values() for letter in self._alike(group)]
+        return sorted(letters, key=lambda letter: (letter.calls[0].due_at, letter.calls[0].id))
+
+    def _alike(self, calls: list[Claimed]) -> Iterator[Letter]:
+        first = calls[0]
+        try:
+            name = targets.current_name(first.task)
+            task = None if first.remote else targets.find(name)
+            fixed = routes.fixed_route(name, task, first.options)
+        except Exception as error:
+            self.unfit += [(call, error) for call in calls]
+            return
+        size = targets.batch_size(task)
+        stamp = ticket.stamp(first.task, first.queue, first.options)
+        header = ticket.write(Ticket(self.alias, first.version, stamp, bool(size), self.probe))
+        for together in self._batches(calls, size) if size else zip(calls):
+            try:
+                letter = self._letter(name, task, fixed, together, bool(size))
+            except Exception as error:
+                self.unfit += [(call, error) for call in together]
+            else:
+                letter.message.headers[ticket.HEADER] = header
+                yield letter
+
+    def _letter(
+        self,
+        name: str,
+        task: Task | None,
+        route: routes.Route | None,
+        calls: Sequence[Claimed],
+        batch: bool,
+    ) -> Letter:
+        last = calls[-1]
+        args: list[Any]
+        if batch:
+            task_id, args, kwargs = str(uuid7()), [[call.id for call in calls]], {}
+            route = route or routes.route(name, task, last.options, (), {})
+        else:
+            task_id, (args, kwargs) = last.id, json.loads(last.payload)
+        if last.remote:
+            name, args, kwargs = targets.FORWARD, [name, args, kwargs, last.options], {}
+            route = routes.own_route()
+        route = route or routes.route(name, task, last.options, args, kwargs, last.queue)
+        eta = last.due_at if last.due_at > self.now else None
+        return _letter(task_id, name, args, kwargs, route, calls, eta=eta, retries=last.retries)
+
+    def _batches(self, calls: list[Claimed], most: int) -> Iterator[Sequence[Claimed]]:
+        batch: list[Claimed] = []
+        size = closes = 0
+        for call in sorted(calls, key=lambda call: call.due_at):
+            if call.attempt:
+                yield [call]  # Alone, so that a call which fails again is the one to blame.
+                continue
+            if batch and (len(batch) == most or size > BATCH_BYTES or call.due_at > closes):
+                yield batch
+                batch = []
+            if not batch:
+                # A call that is due already waits for no other.
+                size = 0
+                closes = self.now if call.due_at <= self.now else call.due_at + BATCH_WINDOW
+            batch.append(call)
+            size += call.size
+        if batch:
+            yield batch

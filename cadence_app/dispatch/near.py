@@ -1,0 +1,103 @@
+"""Sends calls that are due before a sweep could serve them, as soon as they are committed.
+
+This is only for punctuality. Whatever goes wrong here, the next sweep sends the call.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from django.db import connections
+from django.dispatch import receiver
+
+from cadence_app import clock, local
+from cadence_app.conf import conf
+from cadence_app.dispatch import letters, marks
+from cadence_app.dispatch.courier import courier
+from cadence_app.dispatch.send import horizon, send
+from cadence_app.line import line
+from cadence_app.models import statements
+from cadence_app.models.queryset import made_due
+
+log = logging.getLogger(__name__)
+
+#: The most calls that a commit sends itself. For more it books a sweep.
+MOST = 500
+WARN_EVERY_SECONDS = 600
+
+_next_look: dict[str, float] = {}
+
+
+class Commit:
+    """The calls that one transaction has armed or moved, which go out together."""
+
+    def __init__(self, alias: str, hooks: object = None) -> None:
+        self.alias, self.hooks = alias, hooks
+        self.due = clock.LATEST
+        self.ids: list[str] | None = []
+
+    def add(self, due: int, ids: Sequence[str] | None) -> None:
+        self.due = min(self.due, due)
+        if ids is None or self.ids is None or len(self.ids) + len(ids) > MOST:
+            self.ids = None
+        else:
+            self.ids += ids
+
+    def __call__(self) -> None:
+        self.hooks = None
+        send_if_near(self.alias, self.due, self.ids)
+        if time.monotonic() >= _next_look.get(self.alias, 0):
+            _next_look[self.alias] = time.monotonic() + WARN_EVERY_SECONDS
+            _warn_unless_swept(self.alias)
+
+
+def on_commit(alias: str, due: int, ids: Sequence[str] | None) -> None:
+    """`due` is the earliest of the calls; `ids` is None when they are many or unknown."""
+    connection: Any = connections[alias]
+    if not connection.in_atomic_block:
+        if connection.get_autocommit():
+            commit = Commit(alias)
+            commit.add(due, ids)
+            commit()
+        return
+    commit = getattr(connection, "cadence_commit", None)  # type: ignore[assignment]
+    # Django replaces its list of hooks whenever it runs or discards any.
+    if commit is None or commit.hooks is not connection.run_on_commit:
+        commit = connection.cadence_commit = Commit(alias, connection.run_on_commit)
+        connection.on_commit(commit)
+    commit.add(due, ids)
+
+
+@receiver(made_due)
+def _on_made_due(using: str, **_: Any) -> None:
+    on_commit(using, clock.now(), None)
+
+
+def send_if_near(alias: str, due: int, ids: Sequence[str] | None) -> None:
+    now = clock.now()
+    if due > now + conf().look_ahead or due > horizon(now) or not courier.available:
+        return
+    try:
+        if ids is None:
+            courier.publish([letters.booked_sweep(None)])
+        else:
+            send(alias, statements.claim_ids, courier.publish, ids=ids, until=horizon(now))
+    except Exception as error:
+        log.warning("Calls due soon were stored, but will be sent by a sweep: %r", error)
+
+
+def _warn_unless_swept(alias: str) -> None:
+    if local.timeline_broker or local.eager():
+        return
+    try:
+        with line(alias) as using:
+            swept = marks.swept_lately(using, conf().region)
+    except Exception as error:
+        log.warning("Cannot tell whether calls are being swept: %r", error)
+    else:
+        if not swept:
+            log.warning(
+                "A call was armed, but no sweep has run lately, so it may never be sent. "
+                "Start Celery beat and a worker. `manage.py cadence status` says more."
+            )

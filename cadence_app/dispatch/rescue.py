@@ -1,0 +1,105 @@
+"""Finds calls whose worker died or whose message was lost, always on evidence."""
+
+import logging
+from typing import Any
+
+from django.db import IntegrityError, OperationalError
+from django.db.models import Count, Min
+
+from cadence_app import clock, events
+from cadence_app.conf import conf
+from cadence_app.dispatch import marks, near
+from cadence_app.dispatch.send import send
+from cadence_app.line import line
+from cadence_app.models import DelayedCall, Mark, State, statements, transitions
+from cadence_app.models.attempts import Ending, settle
+
+log = logging.getLogger(__name__)
+
+BATCH = 5000
+
+
+def worker_lost(reason: str) -> Ending:
+    """It counts as an attempt, or a call that kills its worker would go on for ever."""
+    return Ending(State.PENDING, reason, longest_wait=conf().heartbeat)
+
+
+def take_back_from_dead_workers(alias: str, region: int) -> None:
+    """A lease must be seen expired twice: after an outage, live workers renew theirs in between."""
+    now = clock.now()
+    with line(alias) as using:
+        expired = DelayedCall.objects.using(using).filter(
+            region=region, state=State.RUNNING, wake_at__lte=now
+        )
+        silent = list(expired.values_list("pk", "worker", "suspect", "wake_at")[:BATCH])
+        if silent:
+            statements.suspect(using, now=now, look_again=now + conf().grace, region=region)
+    for call_id, worker, suspect, wake_at in silent:
+        if suspect:
+            ending = worker_lost(f"WorkerLost: {worker} stopped renewing its lease")
+            _take_back(alias, str(call_id), ending, suspect=True, wake_at=wake_at)
+
+
+def _take_back(alias: str, call_id: str, ending: Ending, **still: Any) -> None:
+    try:
+        with line(alias) as using:
+            settled = settle(using, call_id, ending, **still)
+    except (IntegrityError, OperationalError):
+        return  # A caller's transaction holds the row or its key. The next sweep tries again.
+    if settled:
+        events.settled(settled)
+        if settled.slot:
+            with line(alias) as using:
+                statements.release_queued(using, ids=[settled.slot], until=clock.now())
+
+
+def probe_for_lost_messages(alias: str, region: int) -> None:
+    """Send one more copy of the longest-waiting call of each queue that is behind.
+
+    In a backlog the original comes first, and the copy is the only cost. If the copy comes first,
+    the worker that gets it calls `resend_lost`.
+    """
+    settings, now = conf(), clock.now()
+    with line(alias) as using:
+        gates = Mark.objects.using(using)
+        stale = DelayedCall.objects.using(using).filter(
+            region=region, state=State.SENT, wake_at__lte=now
+        )
+        if not stale.order_by("wake_at").values("pk")[:1]:
+            return
+        if not gates.take(marks.scan(region), settings.heartbeat):
+            return
+        queues = stale.filter(~transitions.key_is_busy()).values_list("queue")
+        behind = [
+            row
+            for row in queues.annotate(Count("pk"), Min("due_at"))
+            if gates.take(marks.probe(region, row[0]), settings.probe_interval)
+        ]
+    for queue, count, oldest in behind:
+        seconds = (now - clock.instant(oldest)) / clock.SECOND
+        log.warning("The queue %r is %.0f s behind, with %d calls late.", queue, seconds, count)
+        send(alias, statements.probe, region=region, queue=queue, limit=1)
+
+
+def resend_lost(alias: str, call_id: str, probed_at: int) -> None:
+    """A probe got through its queue, so what was sent before it and has not started is lost."""
+    count = 0
+    with line(alias) as using:
+        where = DelayedCall.objects.using(using).filter(pk=call_id).values_list("queue", flat=True)
+        queue = where.first()
+    if queue is None:
+        return
+    for region in conf().regions:
+        while True:
+            with line(alias) as using:
+                lost = {"region": region, "queue": queue, "before": probed_at}
+                released = len(statements.release_lost(using, limit=BATCH, **lost))
+                if released < BATCH:
+                    # More may turn out to be lost, so the next probe need not wait.
+                    Mark.objects.using(using).filter(name=marks.probe(region, queue)).delete()
+            count += released
+            if released < BATCH:
+                break
+    log.warning("Messages were lost from the queue %r. Sending %d more again.", queue, count)
+    if count:
+        near.send_if_near(alias, clock.now(), None)

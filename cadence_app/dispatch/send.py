@@ -1,0 +1,101 @@
+"""The one way from a claimed call to the broker, and back to the row if it does not get there."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from cadence_app import clock, events, local
+from cadence_app.conf import conf
+from cadence_app.dispatch import broker
+from cadence_app.dispatch.letters import Composer, Letter
+from cadence_app.line import line
+from cadence_app.models import DelayedCall, statements
+from cadence_app.models.attempts import MAX_REASON, storable
+from cadence_app.models.compiled import Update
+from cadence_app.models.statements import Claimed
+from cadence_app.targets import batch_size, current_name, find
+
+log = logging.getLogger(__name__)
+
+Publish = Callable[[Sequence[Letter]], broker.Returned]
+
+
+def horizon(now: int) -> int:
+    """Calls due by then are sent now. Run at once, as when eager, they would be early."""
+    return now if local.eager() else now + conf().look_ahead
+
+
+def send(
+    alias: str, claim: Update, publish: Publish = broker.publish, **which: Any
+) -> list[Claimed]:
+    """Claim calls, publish them, and return them. Raises `BrokerDown` after releasing them."""
+    now, settings = clock.now(), conf()
+    with line(alias) as using:
+        rows = claim(using, now=now, grace=settings.grace, home=settings.region, **which)
+        calls = list(map(Claimed._make, rows))
+        if late := [call.id for call in calls if call.start_by < now]:
+            events.dropped(statements.drop(using, now=now, ids=late), now)
+    composer = Composer(alias, now, probe=claim is statements.probe)
+    try:
+        for some in _loads(alias, [call for call in calls if call.start_by >= now]):
+            if letters := composer.letters(some):
+                _note_queues(alias, letters)
+                _take_back(alias, publish(letters), composer.unfit)
+    except broker.BrokerDown:
+        with line(alias) as using:
+            statements.release(using, ids=[call.id for call in calls])
+        raise
+    for call, error in composer.unfit:
+        reject(alias, [call.id], call.version, f"It cannot be sent: {error!r}")
+    return calls
+
+
+def reject(alias: str, ids: list[str], version: int, reason: str) -> None:
+    reason = storable(reason, MAX_REASON)
+    with line(alias) as using:
+        rows = statements.reject(using, now=clock.now(), reason=reason, ids=ids, version=version)
+    events.rejected(rows, reason)
+
+
+def _loads(alias: str, calls: list[Claimed]) -> Iterator[list[Claimed]]:
+    """First the calls that are ready, then each large one with its payload."""
+    large = {
+        call.id: call
+        for call in calls
+        if call.payload is None and (call.remote or not batch_size(find(current_name(call.task))))
+    }
+    yield [call for call in calls if call.id not in large] if large else calls
+    for call in large.values():
+        with line(alias) as using:
+            row = DelayedCall.objects.using(using).filter(pk=call.id, version=call.version)
+            loaded = [call._replace(payload=text) for text in row.values_list("payload", flat=True)]
+        yield loaded
+
+
+def _note_queues(alias: str, letters: list[Letter]) -> None:
+    """Routes may have changed since arming, and lost messages are looked for queue by queue."""
+    moved: dict[str, list[str]] = defaultdict(list)
+    for letter in letters:
+        if letter.route.queue != letter.calls[0].queue:
+            moved[letter.route.queue] += [call.id for call in letter.calls]
+    for queue, ids in moved.items():
+        with line(alias) as using:
+            statements.reroute(using, ids=ids, queue=queue)
+
+
+def _take_back(
+    alias: str, returned: broker.Returned, unfit: list[tuple[Claimed, Exception]]
+) -> None:
+    refused: dict[str, tuple[Exception, list[str]]] = {}
+    for letter, error in returned:
+        if isinstance(error, broker.REFUSED):
+            ids = refused.setdefault(letter.route.queue, (error, []))[1]
+            ids += [call.id for call in letter.calls]
+        else:
+            unfit += [(call, error) for call in letter.calls]
+    for queue, (error, ids) in refused.items():
+        log.warning("The queue %r refused %d calls, which will wait: %r", queue, len(ids), error)
+        with line(alias) as using:
+            # Beyond this sweep's reach, within the next one's.
+            statements.postpone(using, ids=ids, wake_at=horizon(clock.now()) + 1)

@@ -1,0 +1,129 @@
+"""The sweep: rescue what is stuck, send what is due or nearly so, prune what is old."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from django.db import Error
+
+from cadence_app import clock, databases, local
+from cadence_app.conf import conf
+from cadence_app.dispatch import broker, letters, marks, rescue
+from cadence_app.dispatch.prune import prune
+from cadence_app.dispatch.send import horizon, send
+from cadence_app.line import line
+from cadence_app.models import DelayedCall, Mark, State, statements
+
+log = logging.getLogger(__name__)
+
+BATCH = 2000
+#: How long before the first call it left a capped sweep books the next.
+LEAD = clock.SECOND // 2
+PRUNE_SECONDS = 1.0
+CLOCK_EVERY_SECONDS = 60
+
+_next_clock: dict[str, float] = {}
+
+
+class SweepFailed(Exception):
+    """A database or the broker could not be used. Nothing is lost: the next sweep goes on."""
+
+
+def sweep(*, unless_recent: bool = False, stop: Callable[[], bool] = lambda: False) -> int:
+    """Sweep every database, and return how many calls were taken up. Any number may run at once."""
+    count, failures = 0, []
+    for alias in databases.aliases():
+        try:
+            count += Sweep(alias, stop).run(unless_recent)
+        except broker.BrokerDown as error:
+            failures.append(f"The broker cannot be reached: {error}")
+        except Error as error:
+            failures.append(f"The database {alias!r} cannot be swept: {error!r}")
+    if failures:
+        raise SweepFailed(" ".join(failures))
+    return count
+
+
+class Sweep:
+    def __init__(self, alias: str, stop: Callable[[], bool]) -> None:
+        self.alias, self.stop, self.conf = alias, stop, conf()
+
+    def run(self, unless_recent: bool) -> int:
+        try:
+            turn = self._sign_in()
+        except Error:
+            turn = self._sign_in()  # The first try found a connection that had died while idle.
+        if unless_recent and not turn:
+            return 0
+        count = 0
+        for region in self.conf.regions:
+            rescue.take_back_from_dead_workers(self.alias, region)
+            count += self._send_due(region) + self._send_ahead(region)
+            rescue.probe_for_lost_messages(self.alias, region)
+        prune(self.alias, seconds=PRUNE_SECONDS)
+        self._note_clock()
+        return count
+
+    def _sign_in(self) -> bool:
+        """False if another sweep has just done so."""
+        self.signed = clock.now()
+        with line(self.alias) as using:
+            name = marks.sweep(self.conf.region)
+            return Mark.objects.using(using).take(name, self.conf.discreteness // 2)
+
+    def _send(self, region: int, until: int, limit: int) -> int:
+        return len(send(self.alias, statements.claim_due, region=region, until=until, limit=limit))
+
+    def _send_due(self, region: int) -> int:
+        """All that was due when it began, oldest first."""
+        began, count = clock.now(), 0
+        while not self.stop() and (sent := self._send(region, began, BATCH)):
+            count += sent
+            if clock.now() > self.signed + self.conf.discreteness:
+                self._sign_in()
+        return count
+
+    def _send_ahead(self, region: int) -> int:
+        """Workers hold these in memory until they are due, so there is a limit to how many."""
+        now, count = clock.now(), 0
+        until = horizon(now)
+        if (first := self._first_waking(region, until)) is None:
+            return 0
+        with line(self.alias) as using:
+            held = DelayedCall.objects.using(using).filter(
+                region=self.conf.region, state=State.SENT, wake_at__gt=now + self.conf.grace
+            )
+            room = self.conf.max_ahead - held.order_by("wake_at")[: self.conf.max_ahead].count()
+        while count < room and not self.stop():
+            limit = min(BATCH, room - count)
+            count += (sent := self._send(region, until, limit))
+            if sent < limit:
+                return count
+        if (first := self._first_waking(region, until)) is not None and not self.stop():
+            self._book(first - LEAD if first - LEAD > clock.now() + LEAD // 5 else first)
+        return count
+
+    def _first_waking(self, region: int, until: int) -> int | None:
+        with line(self.alias) as using:
+            pending = DelayedCall.objects.using(using).filter(
+                region=region, state=State.PENDING, wake_at__lte=until
+            )
+            first = pending.order_by("wake_at").values_list("wake_at", flat=True).first()
+        return first and clock.instant(first)
+
+    def _book(self, at: int) -> None:
+        name, now = marks.booking(self.conf.region), clock.now()
+        with line(self.alias) as using:
+            booked = Mark.objects.using(using).when(name)
+            if booked is not None and now < booked <= at:
+                return
+            Mark.objects.using(using).put(name, at)
+        broker.publish([letters.booked_sweep(at)])
+
+    def _note_clock(self) -> None:
+        if time.monotonic() < _next_clock.get(self.alias, 0) or local.timeline_broker:
+            return
+        _next_clock[self.alias] = time.monotonic() + CLOCK_EVERY_SECONDS
+        with line(self.alias) as using:
+            skew = marks.skew(using)
+            Mark.objects.using(using).put(marks.this_clock(), clock.now() - skew, skew)

@@ -1,0 +1,1 @@
+"""The worker's side: guard, lease and outcome."""

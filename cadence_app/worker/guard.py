@@ -1,0 +1,147 @@
+"""The guard: a message starts only those of its calls that the row still wants started now."""
+
+import logging
+import time
+from functools import partial
+from typing import Any
+
+from django.db import Error
+from django.db.models import QuerySet
+
+from cadence_app import clock, events, line, ticket
+from cadence_app.conf import conf
+from cadence_app.dispatch import near, rescue
+from cadence_app.models import DelayedCall, statements, transitions
+from cadence_app.models.statements import Started
+from cadence_app.ticket import Ticket
+from cadence_app.worker.keeper import keeper
+from cadence_app.worker.leases import leases
+from cadence_app.worker.ledger import ledger
+
+log = logging.getLogger(__name__)
+
+#: Seconds before each further try at a call that is locked, or a little early.
+PAUSES = (0, 0.005, 0.02)
+#: Seconds before each further try after a database error.
+OUTAGE_PAUSES = (0, 0.3, 0.7)
+
+
+class Guard:
+    """Admits the calls of one message. `version` is then the version that started."""
+
+    def __init__(self, given: Ticket, ids: list[str], with_payload: bool) -> None:
+        self.ticket, self.ids, self.with_payload = given, ids, with_payload
+        self.alias, self.version = given.alias, given.version
+        self.started: list[Started] = []
+        self._was_waiting = False
+
+    def admit(self) -> list[Started]:
+        for pause in (*OUTAGE_PAUSES, None):
+            try:
+                self._admit()
+                break
+            except Error as error:
+                if self.started or pause is None or not line.in_worker.is_set():
+                    log.warning("Calls cannot start, and will be sent again: %r", error)
+                    self._hand_back(self._unstarted())
+                    break
+                time.sleep(pause)
+        if self.ticket.probe and (self.started or self._was_waiting):
+            keeper.owe(partial(rescue.resend_lost, self.alias, self.ids[0], self.ticket.probe), 0)
+        return self._still_in_time()
+
+    def _admit(self) -> None:
+        ids = self.ids
+        for pause in (*PAUSES, None):
+            self._start(ids)
+            if len(self.started) == len(self.ids) or not (ids := self._sort_out()):
+                return
+            # Neighbours that have started must not wait for the rest of their batch.
+            if pause is None or self.started:
+                return self._hand_back(ids)
+            if pause and line.in_worker.is_set():
+                time.sleep(pause)
+
+    def _start(self, ids: list[str]) -> None:
+        now = clock.now()
+        rows = ledger.start(
+            self.alias,
+            statements.start_with_payload if self.with_payload else statements.start,
+            version=self.version,
+            now=now,
+            lease_end=now + conf().lease,
+            worker=leases.worker,
+            shared=len(ids) > 1,
+            ids=ids,
+        )
+        self.started += [Started(*row) for row in rows]
+
+    def _unstarted(self) -> list[str]:
+        started = {call.id for call in self.started}
+        return [call_id for call_id in self.ids if call_id not in started]
+
+    def _sort_out(self) -> list[str]:
+        """Drop the calls that are too late, and return those that should yet start."""
+        now, late, again = clock.now(), [], []
+        with line.line(self.alias) as using:
+            rows = _waiting(using, self._unstarted()).values(
+                *("id", "version", "due_at", "max_wait", "task", "queue", "options"),
+                start_by=transitions.start_by(),
+                busy=transitions.key_is_busy(),
+            )
+            for row in rows:
+                if row["version"] != self.version and not self._adopt(row, now):
+                    continue
+                self._was_waiting = True
+                if row["start_by"] < now:
+                    late.append(str(row["id"]))
+                elif not row["busy"]:  # Otherwise the end of that run sends it again.
+                    again.append(str(row["id"]))
+            dropped = statements.drop(using, now=now, ids=late) if late else []
+        events.dropped(dropped, now)
+        return again + list(set(late) - {row[0] for row in dropped})
+
+    def _adopt(self, row: dict[str, Any], now: int) -> bool:
+        """Stand in for the message of a newer version that differs only in its arguments.
+
+        Or a key that is replaced faster than its queue moves would never run, despite `max_wait`.
+        """
+        if row["max_wait"] is None or len(self.ids) > 1 or clock.instant(row["due_at"]) > now:
+            return False
+        if ticket.stamp(row["task"], row["queue"], row["options"]) != self.ticket.stamp:
+            return False
+        self.version, self.with_payload = row["version"], True
+        return True
+
+    def _hand_back(self, ids: list[str]) -> None:
+        keeper.owe(partial(hand_back, self.alias, self.version, ids))
+
+    def _still_in_time(self) -> list[Started]:
+        """The start itself can be slow, and `overdue` is about when the task begins."""
+        now = clock.now()
+        if late := [call.id for call in self.started if call.start_by < now]:
+            keeper.attempt(partial(_drop_started, self.alias, self.version, late))
+            return [call for call in self.started if call.start_by >= now]
+        return self.started
+
+
+def _waiting(using: str, ids: list[str]) -> "QuerySet[DelayedCall]":
+    return DelayedCall.objects.using(using).filter(transitions.WAITING, pk__in=ids)
+
+
+def hand_back(alias: str, version: int, ids: list[str]) -> bool:
+    """Have the calls sent again, using no attempt. False while a transaction holds any of them."""
+    with line.line(alias) as using:
+        still = _waiting(using, ids).filter(version=version).values_list("pk", flat=True)
+        waiting = set(map(str, still))
+        released = [row[0] for row in statements.release(using, ids=list(waiting))]
+    ids[:] = waiting.difference(released)
+    if released:
+        near.send_if_near(alias, clock.now(), released)
+    return not ids
+
+
+def _drop_started(alias: str, version: int, ids: list[str]) -> None:
+    now = clock.now()
+    with line.line(alias) as using:
+        events.dropped(statements.drop_started(using, now=now, ids=ids, version=version), now)

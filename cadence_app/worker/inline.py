@@ -1,0 +1,28 @@
+"""Runs a message in this process, as a worker would: through the guard and Celery's tracer."""
+
+from copy import deepcopy
+
+from celery.app.trace import build_tracer
+from celery.result import denied_join_result
+
+from cadence_app import targets
+from cadence_app.local import Message
+from cadence_app.worker import parent
+from cadence_app.worker.keeper import keeper
+from cadence_app.worker.tracer import GuardedTracer
+
+
+def deliver(message: Message) -> None:
+    task_id, (args, kwargs, links) = message.headers["id"], deepcopy(message.body)
+    task = targets.find(message.task)
+    if task is None:
+        if given := parent.ticket_in(message.headers):
+            reason = f"NotRegistered: no worker has the task {message.task}"
+            parent.bounce(given, given.ids(task_id, args), reason)
+    else:
+        delivery = {"routing_key": message.routing_key, "priority": message.priority}
+        request = {**message.headers, **links, "is_eager": True, "delivery_info": delivery}
+        plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
+        with denied_join_result():
+            GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
+    keeper.catch_up()

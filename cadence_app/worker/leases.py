@@ -1,0 +1,55 @@
+"""Keeps the leases of this process's running calls alive."""
+
+import os
+import secrets
+import socket
+from typing import NamedTuple
+
+from cadence_app import clock, line
+from cadence_app.conf import conf
+from cadence_app.models import statements
+from cadence_app.worker.keeper import keeper
+
+
+class Held(NamedTuple):
+    """Calls that started together. A version starts once, so this names their attempt."""
+
+    alias: str
+    version: int
+    ids: tuple[str, ...]
+
+
+def process_prefix(pid: int) -> str:
+    return f"{socket.gethostname()[:200]}:{pid}:"
+
+
+class Leases:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.worker = process_prefix(os.getpid()) + secrets.token_hex(3)
+        self._held: list[Held] = []
+        self._beating = False
+
+    def hold(self, held: Held) -> None:
+        """Until as many calls of `let_go`."""
+        self._held.append(held)
+        if not self._beating and line.in_worker.is_set():
+            self._beating = True
+            keeper.owe(self._renew, conf().heartbeat / clock.SECOND)
+
+    def let_go(self, held: Held) -> None:
+        self._held.remove(held)
+
+    def _renew(self) -> None:
+        for alias, version, ids in self._held.copy():
+            with line.line(alias) as using:
+                lease_end = clock.now() + conf().lease
+                statements.renew(using, lease_end=lease_end, ids=ids, version=version)
+        keeper.owe(self._renew, conf().heartbeat / clock.SECOND)
+
+
+leases = Leases()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=leases.reset)

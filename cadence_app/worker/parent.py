@@ -1,0 +1,107 @@
+"""What only a worker's main process sees: lost children, unknown tasks and revoked messages.
+
+It also renews its children's leases, since a task that keeps the GIL starves the child's own
+thread. All of it is written by the keeper, so that the worker's event loop never waits.
+"""
+
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from celery.exceptions import TimeLimitExceeded
+from celery.worker import state
+from celery.worker.request import Request
+
+from cadence_app import clock, ticket
+from cadence_app.conf import conf
+from cadence_app.dispatch import rescue
+from cadence_app.dispatch.send import reject
+from cadence_app.line import line
+from cadence_app.models import DelayedCall, State, statements, transitions
+from cadence_app.models.attempts import Ending
+from cadence_app.ticket import Ticket
+from cadence_app.worker import endings
+from cadence_app.worker.keeper import keeper
+from cadence_app.worker.leases import process_prefix
+from cadence_app.worker.ledger import record
+
+#: With the waits between them, about a quarter of an hour: time for a deploy to finish.
+MAX_BOUNCES = 20
+LONGEST_BOUNCE = 60 * clock.SECOND
+
+
+def ticket_in(headers: Any) -> Ticket | None:
+    with suppress(TypeError, ValueError):
+        return ticket.read(headers.get(ticket.HEADER))
+    return None
+
+
+def _running_in_child(using: str, request: Request, given: Ticket) -> Any:
+    return DelayedCall.objects.using(using).filter(
+        transitions.RUNNING,
+        pk__in=given.ids(request.id, request.args),
+        worker__startswith=process_prefix(request.worker_pid),
+    )
+
+
+def renew_children() -> None:
+    settings = conf()
+    heartbeat = settings.heartbeat / clock.SECOND
+    requests: list[Request] = []
+    with suppress(RuntimeError):  # The set changed meanwhile: short tasks, which need no renewal.
+        requests = list(state.active_requests)
+    for request in requests:
+        given = ticket_in(request.request_dict)
+        if given and request.time_start and request.time_start < time.time() - heartbeat / 2:
+            with line(given.alias) as using:
+                rows = list(_running_in_child(using, request, given).values_list("pk", "version"))
+                if rows:
+                    ids, lease_end = [str(pk) for pk, _ in rows], clock.now() + settings.lease
+                    statements.renew(using, lease_end=lease_end, ids=ids, version=rows[0][1])
+    keeper.owe(renew_children, heartbeat)
+
+
+def child_lost(request: Request, error: BaseException) -> None:
+    """The child died, or was killed at its time limit, so it cannot record anything."""
+    given = ticket_in(request.request_dict)
+    if given is None or request.worker_pid is None:
+        return
+    reason = endings.describe(error)
+    timed_out = isinstance(error, TimeLimitExceeded)
+    ending = Ending(State.PENDING, reason) if timed_out else rescue.worker_lost(reason)
+
+    def job() -> None:
+        with line(given.alias) as using:
+            rows = list(_running_in_child(using, request, given).values_list("pk", "version"))
+        for pk, version in rows:
+            record(given.alias, str(pk), ending, version=version)
+
+    # Celery reports a time limit just before it kills the child.
+    keeper.owe(job, 0.5 if timed_out else 0)
+
+
+def bounce(given: Ticket, ids: list[str], reason: str) -> None:
+    """This worker cannot run the calls. During a deploy another can, so they go out again."""
+    keeper.owe(partial(_bounce, given, ids, reason), 0)
+
+
+def _bounce(given: Ticket, ids: list[str], reason: str) -> None:
+    with line(given.alias) as using:
+        calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=given.version)
+        bounces = max(calls.values_list("bounces", flat=True), default=0)
+        if bounces < MAX_BOUNCES:
+            wait = conf().look_ahead + min(LONGEST_BOUNCE, clock.SECOND << bounces)
+            statements.bounce(using, ids=ids, version=given.version, wake_at=clock.now() + wait)
+            return
+    reject(given.alias, ids, given.version, reason)
+
+
+def revoked(given: Ticket, ids: list[str]) -> None:
+    """Celery's `revoke()` discards the message, which would only be sent again. So it cancels."""
+
+    def job() -> None:
+        with line(given.alias) as using:
+            statements.cancel_id(using, now=clock.now(), ids=ids)
+
+    keeper.owe(job, 0)

@@ -1,0 +1,93 @@
+"""One run of a target, from the guard's yes to its recorded end."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from celery import Task
+from celery.exceptions import Retry
+from kombu.utils import json
+
+from cadence_app import running
+from cadence_app.line import line
+from cadence_app.models import DelayedCall, State
+from cadence_app.models.attempts import Ending
+from cadence_app.models.statements import Started
+from cadence_app.worker import endings
+from cadence_app.worker.batch import BatchedCall
+from cadence_app.worker.leases import Held, leases
+from cadence_app.worker.ledger import ledger, record_or_owe
+
+current_run: ContextVar["Run | None"] = ContextVar("cadence_run", default=None)
+
+
+class Run:
+    def __init__(self, task: Task, alias: str, version: int, calls: list[Started]) -> None:
+        self.task, self.alias, self.version, self.calls = task, alias, version, calls
+        self.held = Held(alias, version, tuple(call.id for call in calls))
+        #: Endings of single calls of a batch.
+        self.verdicts: dict[str, Ending] = {}
+        #: The task has used `retry()`, so its own policy holds in place of `attempts`.
+        self.celery_decides = bool(getattr(task, "autoretry_for", None))
+        self._retry: Ending | None = None
+        self._ended = False
+
+    def batch(self) -> list[BatchedCall]:
+        """The target's argument. A call that cannot be decoded fails, and is left out."""
+        batch = []
+        for call in sorted(self.calls, key=lambda call: (call.due_at, call.id)):
+            try:
+                args, kwargs = json.loads(call.payload)
+                batch.append(BatchedCall(call, args, kwargs, self.verdicts))
+            except Exception as error:
+                ending = endings.failure(error, State.FAILED)
+                self.verdicts[call.id] = ending._replace(whole_run=False)
+        return batch
+
+    def execute(self, trace: Callable[[], Any], batched: bool) -> Any:
+        first = self.calls[0]
+        call = None if batched else running.CurrentCall(first.id, first.due_at, first.attempt)
+        trail = max((call.trail or "" for call in self.calls), key=len) if batched else first.trail
+        scope = running.scope.set(running.Scope(call, self.task.name, trail))
+        run = current_run.set(self)
+        leases.hold(self.held)
+        try:
+            result = trace()
+        except BaseException as error:
+            self.end(error)
+            raise
+        else:
+            self.end(None)
+            return result
+        finally:
+            leases.let_go(self.held)
+            current_run.reset(run)
+            running.scope.reset(scope)
+
+    def retry(self, retry: Retry, options: dict[str, Any]) -> None:
+        stored = None
+        if options:
+            with line(self.alias) as using:
+                row = DelayedCall.objects.using(using).filter(pk=self.calls[0].id)
+                stored = row.values_list("options", flat=True).first()
+        self._retry = endings.of_retry(self.task, retry, options, stored)
+
+    def end(self, error: BaseException | None) -> bool:
+        """Record the end, the first time only. True if a call may run again."""
+        if self._ended:
+            return False
+        self._ended = True
+        common = self._retry or (error and endings.of_error(error, self.celery_decides))
+        done, again = self.calls, False
+        if common or self.verdicts:
+            done = []
+            for call in self.calls:
+                if ending := self.verdicts.get(call.id, common):
+                    settled = record_or_owe(Held(self.alias, self.version, (call.id,)), ending)
+                    again |= (settled or ending).state == State.PENDING
+                else:
+                    done.append(call)
+        if done:
+            slots = [call.slot for call in done if call.slot]
+            ledger.succeeded(self.alias, self.version, [call.id for call in done], slots)
+        return again

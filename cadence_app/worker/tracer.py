@@ -1,0 +1,126 @@
+"""Puts the guard in front of Celery's tracer, which is what runs a task in a worker.
+
+A message with no ticket goes to the tracer that Celery built. One with a ticket goes to a twin
+that also reports how the task ended.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import cached_property, partial, wraps
+from typing import Any
+
+from billiard.einfo import ExceptionInfo
+from celery import Task, states
+from celery.app.trace import TraceInfo, build_tracer, trace_ok_t
+from celery.exceptions import Ignore, Retry
+from celery.utils.serialization import get_pickleable_exception
+from django.db import connections
+from kombu.utils import json
+
+from cadence_app import targets, ticket
+from cadence_app.worker import parent
+from cadence_app.worker.guard import Guard
+from cadence_app.worker.ledger import ledger
+from cadence_app.worker.run import Run, current_run
+
+log = logging.getLogger(__name__)
+
+Trace = Callable[[str, Any, Any, dict[str, Any]], Any]
+RETRY_ARGUMENTS = ("args", "kwargs", "exc", "throw", "eta", "countdown", "max_retries")
+
+
+class GuardedTracer:
+    def __init__(self, task: Task, plain: Trace, **options: Any) -> None:
+        self.task, self.plain, self.options = task, plain, options
+        self.batched = bool(targets.batch_size(task))
+
+    @cached_property
+    def reporting(self) -> Trace:
+        task = self.task
+        if not hasattr(task.retry, "keeps_it_in_the_row"):
+            task.retry = _retry_in_the_row(task, task.retry)
+        trace: Trace = build_tracer(task.name, task, Info=Reporter, app=task.app, **self.options)
+        return trace
+
+    def __call__(self, task_id: str, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
+        # Removed, or Celery would copy it to the messages that this task sends in its own name.
+        header = request.pop(ticket.HEADER, None)
+        if header is None:
+            if ledger.successes:
+                ledger.flush()  # This task might take the process down with it.
+            return self.plain(task_id, args, kwargs, request)
+        try:
+            given = ticket.read(header)
+            connections.settings[given.alias]
+        except (KeyError, TypeError, ValueError) as error:
+            log.error("Left %s[%s] to another worker: %r", self.task.name, task_id, error)
+            return _not_started()
+        ids = given.ids(task_id, args)
+        if given.batch and not self.batched:
+            parent.bounce(given, ids, f"{self.task.name} no longer takes batches")
+            return _not_started()
+        guard = Guard(given, ids, with_payload=self.batched)
+        if not (calls := guard.admit()):
+            return _not_started()
+        run = Run(self.task, given.alias, guard.version, calls)
+        run.celery_decides |= bool(request.get("retries")) and guard.version == given.version
+        if self.batched:
+            args, kwargs = [run.batch()], {}
+            if not args[0]:
+                run.end(None)
+                return _not_started()
+        elif guard.with_payload:
+            request["retries"] = 0
+            if self.task.name == targets.FORWARD:
+                args = [args[0], *json.loads(calls[0].payload), args[3]]
+            else:
+                args, kwargs = json.loads(calls[0].payload)
+        return run.execute(partial(self.reporting, task_id, args, kwargs, request), self.batched)
+
+
+def _not_started() -> Any:
+    """What Celery's tracer returns for a task that raised `Ignore`."""
+    ignore = Ignore()
+    info = ExceptionInfo((Ignore, ignore, None), internal=True)
+    return trace_ok_t(info, TraceInfo(states.IGNORED, ignore), 0.0, None)
+
+
+class Reporter(TraceInfo):
+    """Celery makes one of these whenever a task ends other than by returning."""
+
+    __slots__ = ()
+
+    def __init__(self, state: str, retval: BaseException) -> None:
+        run = current_run.get()
+        if run and run.end(retval) and state == states.FAILURE:
+            # As under autoretry: errbacks, `on_failure` and the result wait for the last attempt.
+            state, retval = states.RETRY, Retry(exc=get_pickleable_exception(retval))
+        super().__init__(state, retval)
+
+
+def _retry_in_the_row(task: Task, original: Callable[..., Any]) -> Callable[..., Any]:
+    """`retry()` with its policy intact, but with no message: the row holds the next attempt."""
+
+    @wraps(original)
+    def retry(*args: Any, **kwargs: Any) -> Any:
+        run, request = current_run.get(), task.request
+        if run is None or run.task is not task or len(task.request_stack) > 1:
+            return original(*args, **kwargs)
+        options = {key: value for key, value in kwargs.items() if key not in RETRY_ARGUMENTS}
+        run.celery_decides = True
+        # Celery leaves the next attempt of an eager task to its caller.
+        was_eager, request.is_eager = request.is_eager, True
+        try:
+            result = original(*args, **kwargs)
+        except Retry as raised:
+            if raised.sig is not None:
+                run.retry(raised, options)
+                raised.sig = None  # A batch's calls must not be pickled along with it.
+            raise
+        finally:
+            request.is_eager = was_eager
+        run.retry(result, options)
+        return result
+
+    retry.keeps_it_in_the_row = True  # type: ignore[attr-defined]
+    return retry
