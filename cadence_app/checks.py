@@ -1,0 +1,84 @@
+"""System checks for mistakes in set-up, each with its fix."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.apps import apps
+from django.core import checks
+from django.core.checks import CheckMessage, Error
+from django.db import connections, router
+from django.db.migrations.executor import MigrationExecutor
+
+from cadence_app import conf, health
+from cadence_app.models import DelayedCall
+from cadence_app.models.dialects import DIALECTS
+from cadence_app.targets import celery_app
+
+
+@checks.register()
+def check_set_up(**_: Any) -> list[CheckMessage]:
+    wrong = [Error(problem, fix, id="cadence.E001") for problem, fix in conf.mistakes()]
+    return [*wrong, *_celery(), *_database()]
+
+
+def _celery() -> Iterator[CheckMessage]:
+    if not apps.is_installed("django_celery_beat"):
+        yield Error(
+            "django_celery_beat is not installed.",
+            'Add "django_celery_beat" to INSTALLED_APPS, and migrate.',
+            id="cadence.E002",
+        )
+    app = celery_app()
+    if app.main == "default" and not app.set_as_current:
+        yield Error(
+            "No Celery application is loaded, so calls would not reach your tasks or broker.",
+            "Create it in your project's celery.py, and import it in the project's __init__.py: "
+            "from .celery import app as celery_app",
+            id="cadence.E003",
+        )
+        return
+    for name, task in app.tasks.items():
+        size = getattr(task, "batch_size", None)
+        if size is not None and not (type(size) is int and size > 0):
+            yield Error(
+                f"The task {name} has batch_size={size!r}.",
+                "Make it a whole number of calls, 1 or more.",
+                id="cadence.E004",
+            )
+
+
+def _database() -> Iterator[CheckMessage]:
+    alias = router.db_for_write(DelayedCall)
+    if connections[alias].vendor not in DIALECTS:
+        yield Error(
+            f"Calls cannot be kept in {connections[alias].display_name}, the database {alias!r}.",
+            "Use PostgreSQL or SQLite, or route cadence_app to a database that does.",
+            id="cadence.E005",
+        )
+    elif not router.allow_migrate_model(alias, DelayedCall):
+        yield Error(
+            f"Calls are written to the database {alias!r}, but may not be migrated there.",
+            "Make your router's db_for_write and allow_migrate agree about cadence_app.",
+            id="cadence.E006",
+        )
+
+
+@checks.register(checks.Tags.database)
+def check_waiting_calls(databases: Sequence[str] | None = None, **_: Any) -> list[CheckMessage]:
+    """Run by `migrate`, so by most deploys, and by `check --database`."""
+    if any(conf.mistakes()):
+        return []
+    return [
+        checks.Warning(problem.cause, problem.fix, id="cadence.W001")
+        for alias in databases or ()
+        if _migrated(alias)
+        for problem in health.unrunnable(alias)
+    ]
+
+
+def _migrated(alias: str) -> bool:
+    connection = connections[alias]
+    if DelayedCall._meta.db_table not in connection.introspection.table_names():
+        return False
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes("cadence_app"))
