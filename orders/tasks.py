@@ -1,0 +1,55 @@
+"""Ordinary Celery tasks. Each takes ids, and looks at the world as it is when it runs."""
+
+from typing import Any
+
+from celery import shared_task
+from django.core import mail
+
+from cadence_app import Refused
+from orders import shop
+from orders.models import Customer, Invoice, Order
+
+
+@shared_task
+def lapse(order_id: int) -> None:
+    shop.close(order_id, Order.Status.LAPSED)
+
+
+@shared_task
+def follow_up(customer_id: int) -> None:
+    customer = Customer.objects.filter(pk=customer_id, orders=None, followed_up=False).first()
+    if customer is None:
+        raise Refused("NOT_NEEDED")
+    mail.send_mail("Can we help?", "You have not ordered yet.", None, [customer.email])
+    customer.followed_up = True
+    customer.save(update_fields=["followed_up"])
+
+
+# Without `unchained`, the loop guard would take the third round for a runaway.
+@shared_task(unchained=True)
+def chase(invoice_id: int) -> None:
+    invoice = Invoice.objects.filter(pk=invoice_id, paid=False).first()
+    if invoice is None:
+        raise Refused("NOTHING_OWED")
+    # Arm first. A crash before this line is retried; after it, tomorrow's round already exists
+    # and takes the retry's place. Armed last, the chain would end if mail stayed down.
+    shop.chase_tomorrow(invoice)
+    order = invoice.order
+    mail.send_mail(f"{invoice} is unpaid", f"You owe {order.amount}.", None, [order.customer.email])
+
+
+@shared_task(batch_size=100)
+def send_news(calls: list[Any]) -> None:
+    """Armed per customer as `(customer_id, news)`; run with one query and one mail connection."""
+    customers = Customer.objects.in_bulk([call.args[0] for call in calls])
+    with mail.get_connection() as connection:
+        for call in calls:
+            customer_id, news = call.args
+            if customer_id not in customers:
+                call.refuse("NO_CUSTOMER")
+                continue
+            to = [customers[customer_id].email]
+            try:
+                mail.send_mail("News from the shop", news, None, to, connection=connection)
+            except OSError as error:
+                call.fail(error)  # Only this call is retried.
