@@ -5,11 +5,12 @@ from typing import Any
 
 from billiard.einfo import ExceptionWithTraceback
 from celery import Task, signals
+from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from cadence_app import clock, line
 from cadence_app.conf import conf
-from cadence_app.worker import parent
+from cadence_app.worker import parent, reconnect
 from cadence_app.worker.keeper import keeper
 from cadence_app.worker.tracer import GuardedTracer, Trace
 
@@ -45,6 +46,9 @@ def _noticing_lost_children(original: Any) -> Any:
 
 Task.__trace__ = TracerSlot()
 Request.on_failure = _noticing_lost_children(Request.on_failure)
+Consumer.on_connection_error_after_connected = reconnect.closing_quietly(
+    Consumer.on_connection_error_after_connected
+)
 
 
 @signals.worker_init.connect
