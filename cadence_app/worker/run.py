@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from billiard.common import terminate_handler_fired
 from celery import Task
 from celery.exceptions import Retry
 from kombu.utils import json
@@ -54,7 +55,9 @@ class Run:
         try:
             result = trace()
         except BaseException as error:
-            self.end(error)
+            # A child told to stop has 0.1 s to live, and only its parent knows why.
+            if not terminate_handler_fired():
+                self.end(error)
             raise
         else:
             self.end(None)
