@@ -1,5 +1,6 @@
 """Publishes for a caller who must not wait on the broker, whatever the broker does."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -7,12 +8,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 
 from celery import Celery
+from django.db import Error, connections
 
-from cadence_app import clock, local
+from cadence_app import clock, local, ticket
 from cadence_app.conf import conf
 from cadence_app.dispatch import broker
 from cadence_app.dispatch.letters import Letter
+from cadence_app.line import line
+from cadence_app.models import statements
 from cadence_app.targets import celery_app
+
+log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 0.25
 
@@ -33,18 +39,26 @@ class Courier:
         return bool(local.timeline_broker) or time.monotonic() >= self._away_until
 
     def publish(self, letters: Sequence[Letter]) -> broker.Returned:
+        """As `broker.publish`, but a slow publish goes on without the caller.
+
+        Were its calls released instead, a broker that is merely slow would get each twice.
+        """
         if local.timeline_broker or local.eager():
             return broker.publish(letters)
+        if not self.available:
+            raise broker.BrokerDown("an earlier publish was slow, or failed")
         broker.prepare()
         errand = self._thread.submit(copy_context().run, self._carry, celery_app(), letters)
         try:
             return errand.result(PATIENCE_SECONDS)
         except TimeoutError:
+            if errand.cancel():
+                raise broker.BrokerDown("an earlier publish is slow") from None
             self._away_until = float("inf")
-            errand.add_done_callback(self._returned)
-            raise broker.BrokerDown(f"no answer within {PATIENCE_SECONDS} s") from None
+            self._thread.submit(self._follow_up, errand, letters)
+            return []
         except broker.BrokerDown:
-            self._returned(errand)
+            self._rest()
             raise
 
     @staticmethod
@@ -52,9 +66,29 @@ class Courier:
         app.set_current()
         return broker.publish(letters)
 
-    def _returned(self, errand: Future[broker.Returned]) -> None:
-        rest = conf().discreteness / clock.SECOND if errand.exception() else 0
-        self._away_until = time.monotonic() + rest
+    def _rest(self) -> None:
+        self._away_until = time.monotonic() + conf().discreteness / clock.SECOND
+
+    def _follow_up(self, errand: Future[broker.Returned], letters: Sequence[Letter]) -> None:
+        if error := errand.exception():
+            self._rest()
+            log.warning("Calls due soon were stored, but will be sent by a sweep: %r", error)
+        else:
+            self._away_until = 0.0
+            letters = [letter for letter, _ in errand.result()]
+        try:
+            _leave_to_the_sweep([letter for letter in letters if letter.calls])
+        except Error as error:
+            log.warning("Calls that were not sent will wait to be found lost: %r", error)
+        finally:
+            connections.close_all()
+
+
+def _leave_to_the_sweep(letters: list[Letter]) -> None:
+    if letters:
+        alias = ticket.read(letters[0].message.headers[ticket.HEADER]).alias
+        with line(alias) as using:
+            statements.release(using, ids=[call.id for letter in letters for call in letter.calls])
 
 
 courier = Courier()
