@@ -130,10 +130,11 @@ class Postgres(Server):
     def url_of(self, database: str) -> str:
         return f"postgresql://postgres@{HOST}:{self.port}/{database}"
 
-    def create_database(self, name: str) -> str:
-        """Create an empty database and return its URL."""
+    def create_database(self, name: str, template: str = "template1") -> str:
+        """Create a database, empty or as a copy of `template`, and return its URL."""
+        names = sql.Identifier(name), sql.Identifier(template)
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+            connection.execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(*names))
         return self.url_of(name)
 
     def _prepare(self) -> Process:

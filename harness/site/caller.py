@@ -1,0 +1,100 @@
+"""The site's web process, without the HTTP: it arms and cancels when a deployment asks."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+from celery import current_app
+from celery.canvas import Signature
+from django.db import OperationalError, connection, transaction
+
+import cadence_app
+from cadence_app.models import DelayedCall
+from harness.site.models import Document
+
+
+class Caller:
+    """Each thread that talks to it has a database connection of its own."""
+
+    def delay(
+        self,
+        task: str,
+        *args: object,
+        kwargs: Mapping[str, object] | None = None,
+        options: Mapping[str, object] | None = None,
+        **how: Any,
+    ) -> SimpleNamespace:
+        signature = Signature(task, args, kwargs, dict(options or {}))
+        how = {"overdue": None, **how}
+        call = cadence_app.delay(signature, **how)
+        return SimpleNamespace(id=call.id, due=call.due_at.timestamp(), created=call.created)
+
+    def delay_many(self, task: str, arguments: Iterable[Sequence[object]], **how: Any) -> int:
+        how = {"overdue": None, **how}
+        delays = (cadence_app.Delay(Signature(task, args), **how) for args in arguments)
+        return cadence_app.delay_many(delays)
+
+    def send_plain(self, task: str, *args: object, **kwargs: object) -> None:
+        """Celery's own `.delay()`."""
+        current_app.tasks[task].delay(*args, **kwargs)
+
+    def cancel(self, *args: Any, **kwargs: Any) -> bool:
+        return cadence_app.cancel(*args, **kwargs)
+
+    def cancel_at(self, moment: float, call: UUID) -> bool:
+        time.sleep(max(0, moment - time.time()))
+        return cadence_app.cancel(call)
+
+    def reschedule(self, call: UUID, at: datetime) -> bool:
+        return cadence_app.reschedule(call, at=at)
+
+    def row(self, call: UUID) -> DelayedCall:
+        return DelayedCall.objects.get(pk=call)
+
+    def states(self) -> dict[str, int]:
+        return dict(Counter(DelayedCall.objects.values_list("state", flat=True)))
+
+    def overwrite(self, call: UUID, **columns: object) -> None:
+        DelayedCall.objects.filter(pk=call).update(**columns)
+
+    def begin(self) -> None:
+        # An atomic block keeps its state on the connection, so another instance can leave it.
+        transaction.atomic().__enter__()
+
+    def commit(self) -> None:
+        transaction.atomic().__exit__(None, None, None)
+
+    def rollback(self) -> None:
+        transaction.set_rollback(True)
+        transaction.atomic().__exit__(None, None, None)
+
+    def reconnect(self) -> bool:
+        """Drop the connection, as the end of a request does; say whether a new one opens."""
+        connection.close()
+        try:
+            connection.ensure_connection()
+        except OperationalError:
+            return False
+        return True
+
+    def blocked_sessions(self) -> int:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT count(*) FROM pg_stat_activity"
+                " WHERE wait_event_type = 'Lock' AND datname = current_database()"
+            )
+            return int(cursor.fetchone()[0])
+
+    def write_document(self, pk: int, text: str) -> None:
+        Document(pk=pk, text=text).save()
+
+    def delete_document(self, pk: int) -> None:
+        Document.objects.get(pk=pk).delete()
+
+    def arm_on_document(self, pk: int, task: str, *args: object, **how: Any) -> UUID:
+        delays = Document.objects.get(pk=pk).delays
+        return delays.arm(Signature(task, args), name=task, overdue=None, **how).id

@@ -1,0 +1,27 @@
+"""The site's Celery app."""
+
+import json
+import os
+import signal
+from typing import Any
+
+from celery import Celery, signals
+
+from harness.record import Event, Record
+
+app = Celery("site")
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.conf.update(json.loads(os.environ["SITE_CELERY"]))
+app.autodiscover_tasks()
+
+
+@signals.task_received.connect
+def note_message(request: Any, **_: object) -> None:
+    Record.of_this_process().write(Event(kind="received", label=request.name))
+
+
+if "SITE_DIES_ON_PUBLISH" in os.environ:
+
+    @signals.before_task_publish.connect
+    def die(**_: object) -> None:
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,35 @@
+"""Cadence's and Celery's defaults, but for what a deployment puts in the environment."""
+
+import json
+import os
+from datetime import timedelta
+
+import dj_database_url
+
+INSTALLED_APPS = ["django_celery_beat", "cadence_app", "harness.site"]
+DATABASES = {"default": dj_database_url.parse(os.environ["DATABASE_URL"])}
+if "SITE_CALLS_DATABASE_URL" in os.environ:
+    DATABASES["calls"] = dj_database_url.parse(os.environ["SITE_CALLS_DATABASE_URL"])
+    DATABASE_ROUTERS = ["harness.site.routers.CallsApart"]
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+
+CELERY_BROKER_URL = os.environ["BROKER_URL"]
+
+CADENCE = {
+    name: timedelta(seconds=value) if name in {"DISCRETENESS", "LEASE"} else value
+    for name, value in json.loads(os.environ["SITE_CADENCE"]).items()
+}
+
+if "SITE_CLOCK_AHEAD" in os.environ:
+    import time_machine
+
+    time_machine.travel(timedelta(seconds=float(os.environ["SITE_CLOCK_AHEAD"]))).start()
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"timed": {"format": "[{asctime}: {levelname}/{name}] {message}", "style": "{"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "timed"}},
+    "root": {"handlers": ["console"], "level": "INFO"},
+}

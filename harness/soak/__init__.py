@@ -1,0 +1,1 @@
+"""Many calls under random faults, counted from a record kept outside Cadence."""

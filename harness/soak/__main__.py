@@ -1,0 +1,119 @@
+"""python -m harness.soak [--count N] [--seed N]"""
+
+import argparse
+import secrets
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from harness.deployment import Deployment
+from harness.servers import Postgres, Redis
+from harness.soak.audit import Audit, Findings
+from harness.soak.chaos import Chaos
+from harness.soak.ledger import Ledger
+from harness.soak.traffic import Traffic
+from harness.waiting import wait_for
+
+if TYPE_CHECKING:
+    from harness.site.caller import Caller
+
+CADENCE = {"DISCRETENESS": 1, "LEASE": 6}
+CALLS_A_SECOND = 100
+SHORTEST = 15
+DRAINS_WITHIN = 180
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m harness.soak")
+    parser.add_argument("--count", type=int, default=20_000, help="calls to arm (default 20,000)")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    options = parser.parse_args()
+    print(f"Soaking {options.count:,} calls with seed {options.seed}.", flush=True)
+    with (
+        Postgres() as postgres,
+        Redis() as redis,
+        Deployment(postgres.url, redis.url, cadence=CADENCE) as site,
+    ):
+        passed = False
+        try:
+            passed = soak(site, postgres, redis, options.count, options.seed)
+        finally:
+            if not passed:
+                keep_evidence(site)
+    return 0 if passed else 1
+
+
+def soak(site: Deployment, postgres: Postgres, redis: Redis, count: int, seed: int) -> bool:
+    site.migrate()
+    ledger, caller, stop = Ledger(), site.caller(), threading.Event()
+    chaos = Chaos(site, postgres, redis, ledger, seed)
+    began = time.monotonic()
+    with ThreadPoolExecutor() as pool:
+        faults = pool.submit(chaos.run, stop)
+        try:
+            Traffic(caller, ledger, seed).run(count, max(count / CALLS_A_SECOND, SHORTEST))
+        finally:
+            stop.set()
+        faults.result()
+    caller.reconnect()
+    with suppress(TimeoutError):
+        wait_for(lambda: not unfinished(caller), "the calls", timeout=DRAINS_WITHIN, interval=1)
+    findings = Audit(ledger, site.record.starts(), site.record.ends()).findings()
+    others = {"rows left unfinished": unfinished(caller), "crashes": len(chaos.casualties())}
+    for name, figure in (figures(ledger, findings) | others).items():
+        print(f"{name:<44}{figure:>7,}")
+    print(f"{'seconds':<44}{time.monotonic() - began:>7.0f}")
+    explain(site, ledger, findings.violations[:10])
+    return not findings.violations and not any(others.values())
+
+
+def unfinished(caller: "Caller") -> int:
+    states = caller.states()
+    return sum(states.get(state, 0) for state in ("pending", "sent", "running"))
+
+
+def figures(ledger: Ledger, findings: Findings) -> dict[str, int]:
+    kinds = Counter(fault.kind for fault in ledger.faults)
+    return {
+        "calls": len(ledger.entries),
+        "  ran to their end": len(findings.ran),
+        "  cancelled, replaced or not kept": len(findings.withdrawn),
+        "  cancelled too late, then killed": len(findings.cut_short),
+        "  did not run after an operation raised": len(findings.unknown),
+        "rescheduled": sum(entry.moved_at is not None for entry in ledger.entries),
+        "cancelled or replaced too late": sum(e.too_late_at is not None for e in ledger.entries),
+        "with an operation that raised": sum(e.unknown is not None for e in ledger.entries),
+        "faults": len(ledger.faults),
+        **{f"  {kind}": kinds[kind] for kind in sorted(kinds)},
+        "repeats": len(findings.repeats),
+        "unexplained repeats": len(findings.unexplained_repeats),
+        "lost": len(findings.lost),
+        "early": len(findings.early),
+        "started after a True cancel": len(findings.started_after_cancel),
+    }
+
+
+def explain(site: Deployment, ledger: Ledger, labels: list[str]) -> None:
+    for entry in ledger.entries:
+        if entry.label in labels:
+            events = site.record.starts(entry.label) + site.record.ends(entry.label)
+            print(f"\n{entry}", *sorted(events, key=lambda event: event.time), sep="\n  ")
+    if labels:
+        print("\nFaults:", *ledger.faults, sep="\n  ")
+
+
+def keep_evidence(site: Deployment) -> None:
+    kept = tempfile.mkdtemp(prefix="cadence-soak-")
+    sockets = shutil.ignore_patterns("*.socket")
+    shutil.copytree(site.directory, kept, ignore=sockets, dirs_exist_ok=True)
+    print(f"The record and the logs are in {kept}.")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

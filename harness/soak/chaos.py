@@ -1,0 +1,88 @@
+"""The faults of the soak."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from harness.deployment import Deployment
+from harness.processes import Process
+from harness.servers import Postgres, Redis
+from harness.soak.ledger import Fault, Ledger
+
+PAUSE = (0.5, 3.0)
+"""The least and most seconds between two faults."""
+
+
+class Chaos:
+    """Runs two workers, beat and a sweeper, and keeps breaking them and their servers."""
+
+    def __init__(
+        self, site: Deployment, postgres: Postgres, redis: Redis, ledger: Ledger, seed: int
+    ) -> None:
+        self._postgres = postgres
+        self._ledger = ledger
+        self._random = random.Random(f"chaos {seed}")
+        self._workers = [site.worker(), site.worker()]
+        self._beat, self._sweeper = site.beat(), site.sweeper()
+        self._faults: dict[str, Callable[[], list[int] | None]] = {
+            "worker killed": self._kill_worker,
+            "child killed": self._kill_child,
+            "beat killed": partial(_kill_and_start, self._beat),
+            "sweep killed": partial(_kill_and_start, self._sweeper),
+            "broker wiped": redis.wipe,
+            "broker restarted": redis.restart,
+            "database restarted": postgres.restart,
+            "database killed": self._crash_database,
+        }
+
+    def run(self, stop: threading.Event) -> None:
+        """Deal every kind of fault in random order, again and again, until told to stop."""
+        while True:
+            for kind in self._random.sample(list(self._faults), len(self._faults)):
+                time.sleep(self._random.uniform(*PAUSE))
+                self._inflict(kind)
+            if stop.is_set():
+                return
+
+    def casualties(self) -> list[str]:
+        """The processes that ended of their own accord."""
+        processes = [*self._workers, self._beat, self._sweeper]
+        return [process.log.stem for process in processes if not process.running]
+
+    def _inflict(self, kind: str) -> None:
+        if casualties := self.casualties():
+            raise RuntimeError(f"Ended without being killed: {', '.join(casualties)}.")
+        began = time.time()
+        killed = frozenset(self._faults[kind]() or ())
+        down = kind.startswith("database")
+        self._ledger.faults.append(
+            Fault(kind=kind, began=began, ended=time.time(), killed=killed, database_down=down)
+        )
+
+    def _kill_worker(self) -> list[int]:
+        worker = self._random.choice(self._workers)
+        killed = worker.kill()
+        worker.start()
+        return killed
+
+    def _kill_child(self) -> list[int]:
+        children = [child for worker in self._workers for child in worker.family()[1:]]
+        for child in self._random.sample(children, len(children)):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+                return [child.pid]
+        return []
+
+    def _crash_database(self) -> None:
+        self._postgres.kill()
+        self._postgres.start()
+
+
+def _kill_and_start(process: Process) -> None:
+    process.kill()
+    process.start()

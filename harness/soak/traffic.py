@@ -1,0 +1,122 @@
+"""The callers' side of the soak: arming, cancelling, rescheduling and keys."""
+
+import random
+import sched
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from django.db import Error as DatabaseError
+
+from harness.soak.ledger import Entry, Ledger
+from harness.waiting import wait_for
+
+if TYPE_CHECKING:
+    from harness.site.caller import Caller
+
+FURTHEST = 6.0
+"""Calls are due up to this many seconds ahead: some go out on commit, the rest are swept."""
+
+
+class Traffic:
+    def __init__(self, caller: "Caller", ledger: Ledger, seed: int) -> None:
+        self._caller = caller
+        self._ledger = ledger
+        self._random = random.Random(f"traffic {seed}")
+        self._agenda = sched.scheduler(time.time)
+
+    def run(self, count: int, seconds: float) -> None:
+        """Arm `count` calls, spread over `seconds`, and follow each story to its end."""
+        stories = [self._leave, self._cancel, self._reschedule, self._replace, self._keep]
+        while count:
+            [story] = self._random.choices(stories, weights=[55, 15, 15, 10, 5])
+            calls = 2 if story in (self._replace, self._keep) else 1
+            if calls <= count:
+                self._agenda.enter(self._random.uniform(0, seconds), 0, story)
+                count -= calls
+        self._agenda.run()
+
+    def _leave(self) -> None:
+        self._arm()
+
+    def _cancel(self) -> None:
+        entry, _ = self._arm()
+        self._near_due(entry, self._cancel_now)
+
+    def _reschedule(self) -> None:
+        entry, _ = self._arm()
+        self._near_due(entry, self._reschedule_now)
+
+    def _replace(self) -> None:
+        self._arm_twice("replace")
+
+    def _keep(self) -> None:
+        self._arm_twice("keep")
+
+    def _arm_twice(self, on_conflict: str) -> None:
+        key = f"key-{len(self._ledger.entries)}"
+        first, _ = self._arm(key=key)
+        self._near_due(first, self._arm_again, key, on_conflict)
+
+    def _near_due(self, entry: Entry, action: Callable[..., None], *args: object) -> None:
+        self._agenda.enterabs(entry.due + self._random.gauss(-0.1, 0.5), 0, action, (entry, *args))
+
+    def _arm(self, **how: Any) -> tuple[Entry, bool | None]:
+        """Returns the entry, and `created` unless arming raised."""
+        entry = Entry(label=f"call-{len(self._ledger.entries)}", due=self._soon())
+        self._ledger.entries.append(entry)
+        task = self._random.choice(["work", "work", "batch"])
+        seconds = 0.2 if self._random.random() < 0.01 else 0.002
+        how |= {"at": _aware(entry.due), "backoff": timedelta(seconds=1)}
+        with self._in_doubt(entry, "arm"):
+            call = self._caller.delay(task, entry.label, kwargs={"seconds": seconds}, **how)
+            entry.id = call.id
+            return entry, call.created
+        return entry, None
+
+    def _arm_again(self, first: Entry, key: str, on_conflict: str) -> None:
+        second, created = self._arm(key=key, on_conflict=on_conflict)
+        if created is None:
+            first.unknown = "replace"
+        elif created:
+            first.too_late_at = time.time()
+        elif on_conflict == "keep":
+            second.withdrawn_at = time.time()
+        else:
+            first.withdrawn_at = time.time()
+
+    def _cancel_now(self, entry: Entry) -> None:
+        if entry.id is None:
+            return
+        with self._in_doubt(entry, "cancel"):
+            if self._caller.cancel(entry.id):
+                entry.withdrawn_at = time.time()
+            else:
+                entry.too_late_at = time.time()
+
+    def _reschedule_now(self, entry: Entry) -> None:
+        if entry.id is None:
+            return
+        entry.moved_to = self._soon()
+        with self._in_doubt(entry, "reschedule"):
+            if self._caller.reschedule(entry.id, _aware(entry.moved_to)):
+                entry.moved_at = time.time()
+            else:
+                entry.moved_to = None
+
+    def _soon(self) -> float:
+        return round(time.time() + self._random.uniform(0, FURTHEST), 3)
+
+    @contextmanager
+    def _in_doubt(self, entry: Entry, operation: str) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError:
+            entry.unknown = operation
+            wait_for(self._caller.reconnect, "the database to come back")
+
+
+def _aware(moment: float) -> datetime:
+    return datetime.fromtimestamp(moment, UTC)
