@@ -1,5 +1,6 @@
 """python -m harness.suite: the test suite on throwaway servers, then the system tests."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -14,10 +15,14 @@ def pytest(*arguments: str, **env: str) -> int:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m harness.suite")
+    # System tests mostly wait, so several share a core.
+    parser.add_argument("--jobs", type=int, default=4, help="system tests at once (default 4)")
+    jobs = f"--numprocesses={parser.parse_args().jobs}"
     with Postgres() as postgres, Redis() as redis:
         suite = pytest("-m", "not system", DATABASE_URL=postgres.url, BROKER_URL=redis.url)
-    # System tests mostly wait, so several share a core. -rP shows the times they print.
-    system = pytest("-m", "system", "--numprocesses=4", "--dist=worksteal", "-raP", "tests/system")
+    # -rP shows the times that they print.
+    system = pytest("-m", "system", jobs, "--dist=worksteal", "-raP", "tests/system")
     return 1 if suite or system else 0
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from harness.deployment import Deployment
+from harness.record import Event
 from harness.servers import Postgres, Redis
 from harness.soak.audit import Audit, Findings
 from harness.soak.chaos import Chaos
@@ -64,9 +65,10 @@ def soak(site: Deployment, postgres: Postgres, redis: Redis, count: int, seed: i
     caller.reconnect()
     with suppress(TimeoutError):
         wait_for(lambda: not unfinished(caller), "the calls", timeout=DRAINS_WITHIN, interval=1)
-    findings = Audit(ledger, site.record.starts(), site.record.ends()).findings()
+    starts = site.record.starts()
+    findings = Audit(ledger, starts, site.record.ends()).findings()
     others = {"rows left unfinished": unfinished(caller), "crashes": len(chaos.casualties())}
-    for name, figure in (figures(ledger, findings) | others).items():
+    for name, figure in (figures(ledger, findings, starts) | others).items():
         print(f"{name:<44}{figure:>7,}")
     print(f"{'seconds':<44}{time.monotonic() - began:>7.0f}")
     explain(site, ledger, findings.violations[:10])
@@ -78,14 +80,16 @@ def unfinished(caller: "Caller") -> int:
     return sum(states.get(state, 0) for state in ("pending", "sent", "running"))
 
 
-def figures(ledger: Ledger, findings: Findings) -> dict[str, int]:
+def figures(ledger: Ledger, findings: Findings, starts: list[Event]) -> dict[str, int]:
     kinds = Counter(fault.kind for fault in ledger.faults)
+    shared = {start.label for start in starts if start.detail and start.detail["size"] > 1}
     return {
         "calls": len(ledger.entries),
         "  ran to their end": len(findings.ran),
         "  cancelled, replaced or not kept": len(findings.withdrawn),
         "  cancelled too late, then killed": len(findings.cut_short),
         "  did not run after an operation raised": len(findings.unknown),
+        "started in a batch with others": len(shared),
         "rescheduled": sum(entry.moved_at is not None for entry in ledger.entries),
         "cancelled or replaced too late": sum(e.too_late_at is not None for e in ledger.entries),
         "with an operation that raised": sum(e.unknown is not None for e in ledger.entries),

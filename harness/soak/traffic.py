@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 FURTHEST = 6.0
 """Calls are due up to this many seconds ahead: some go out on commit, the rest are swept."""
 
+CROWD = 12
+"""Calls of the batched target that are due at one instant: more than fit in a batch."""
+
 
 class Traffic:
     def __init__(self, caller: "Caller", ledger: Ledger, seed: int) -> None:
@@ -29,10 +32,16 @@ class Traffic:
 
     def run(self, count: int, seconds: float) -> None:
         """Arm `count` calls, spread over `seconds`, and follow each story to its end."""
-        stories = [self._leave, self._cancel, self._reschedule, self._replace, self._keep]
+        stories: list[tuple[Callable[[], None], int]] = [
+            (self._leave, 1),
+            (self._cancel, 1),
+            (self._reschedule, 1),
+            (self._replace, 2),
+            (self._keep, 2),
+            (self._crowd, CROWD),
+        ]
         while count:
-            [story] = self._random.choices(stories, weights=[55, 15, 15, 10, 5])
-            calls = 2 if story in (self._replace, self._keep) else 1
+            [(story, calls)] = self._random.choices(stories, weights=[55, 15, 15, 10, 5, 3])
             if calls <= count:
                 self._agenda.enter(self._random.uniform(0, seconds), 0, story)
                 count -= calls
@@ -55,6 +64,13 @@ class Traffic:
     def _keep(self) -> None:
         self._arm_twice("keep")
 
+    def _crowd(self) -> None:
+        due = self._soon()
+        crowd = [self._arm(task="batch", due=due)[0] for _ in range(CROWD)]
+        actions = [self._cancel_now, self._cancel_now, self._reschedule_now]
+        for entry, action in zip(self._random.sample(crowd, len(actions)), actions, strict=True):
+            self._near_due(entry, action)
+
     def _arm_twice(self, on_conflict: str) -> None:
         key = f"key-{len(self._ledger.entries)}"
         first, _ = self._arm(key=key)
@@ -63,11 +79,11 @@ class Traffic:
     def _near_due(self, entry: Entry, action: Callable[..., None], *args: object) -> None:
         self._agenda.enterabs(entry.due + self._random.gauss(-0.1, 0.5), 0, action, (entry, *args))
 
-    def _arm(self, **how: Any) -> tuple[Entry, bool | None]:
+    def _arm(self, task: str = "", due: float = 0, **how: Any) -> tuple[Entry, bool | None]:
         """Returns the entry, and `created` unless arming raised."""
-        entry = Entry(label=f"call-{len(self._ledger.entries)}", due=self._soon())
+        entry = Entry(label=f"call-{len(self._ledger.entries)}", due=due or self._soon())
         self._ledger.entries.append(entry)
-        task = self._random.choice(["work", "work", "batch"])
+        task = task or self._random.choice(["work", "work", "batch"])
         seconds = 0.2 if self._random.random() < 0.01 else 0.002
         how |= {"at": _aware(entry.due), "backoff": timedelta(seconds=1)}
         with self._in_doubt(entry, "arm"):
