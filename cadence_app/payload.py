@@ -1,6 +1,6 @@
 """Arguments and options as text, such that the task gets what `task.delay()` would give it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from celery import Task
@@ -17,7 +17,7 @@ SCALARS = frozenset({int, str, float, bool, type(None)})
 TIMING = ("eta", "countdown", "expires")
 IDENTITY = ("task_id", "retries", "chord", "chain", "group_id")
 
-_dumps = json.JSONEncoder(separators=(",", ":")).encode
+_dumps: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def encode(

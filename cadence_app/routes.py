@@ -12,6 +12,7 @@ from kombu import Queue
 from kombu.utils import json
 
 from cadence_app.conf import conf
+from cadence_app.models.call import MAX_NAME
 from cadence_app.targets import celery_app
 
 IN_MESSAGE = ("time_limit", "soft_time_limit", "shadow", "ignore_result", "reply_to")
@@ -46,11 +47,13 @@ def fixed_route(name: str, task: Task | None, options: str | None) -> Route | No
 
 @lru_cache(maxsize=1024)
 def _fixed_route(router: Router, name: str, task: Task | None, options: str | None) -> Route | None:
-    if not all(isinstance(each, MapRoute) for each in router.routes):
-        return None
+    return route(name, task, options, (), {}) if is_fixed(task) else None
+
+
+def is_fixed(task: Task | None) -> bool:
     if task is None or task_has_custom(task, "shadow_name"):
-        return None
-    return route(name, task, options, (), {})
+        return False
+    return all(isinstance(each, MapRoute) for each in celery_app().amqp.router.routes)
 
 
 def route(
@@ -78,5 +81,7 @@ def route(
     message |= {field: maybe_list(routed.pop(key, None)) for key, field in LINKS.items()}
     message |= {"stamped_headers": stamps, "create_sent_event": app.conf.task_send_sent_event}
     where = routed["queue"].name if "queue" in routed else str(routed.get("routing_key", ""))
+    if len(where) > MAX_NAME:
+        raise ValueError(f"the name of its queue has {len(where)} characters, over {MAX_NAME}")
     headers = routed.pop("headers", {})
     return Route(where, {k: v for k, v in message.items() if v is not None}, routed, headers)

@@ -2,6 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cadence_app.testing import Timeline
+from project.celery import app
+from tests.sample import tasks
 
 settings.register_profile(
     "seeded",
@@ -17,3 +19,34 @@ settings.load_profile("seeded")
 def timeline(db):
     with Timeline() as timeline:
         yield timeline
+
+
+@pytest.fixture
+def committing(transactional_db):
+    """A timeline on which transactions really commit, so that near calls go out at once."""
+    with Timeline() as timeline:
+        yield timeline
+
+
+@pytest.fixture(autouse=True)
+def _no_runs_yet():
+    tasks.runs.clear()
+    tasks.actions.clear()
+
+
+@pytest.fixture
+def celery_conf():
+    """Sets Celery settings until the test ends."""
+    before = {}
+
+    def apply(changes):
+        app.conf.update(changes)
+        app.amqp.flush_routes()
+        app.amqp.router = app.amqp.Router()
+
+    def change(**changes):
+        before.update({key: app.conf[key] for key in changes if key not in before})
+        apply(changes)
+
+    yield change
+    apply(before)

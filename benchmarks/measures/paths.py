@@ -11,7 +11,6 @@ from datetime import timedelta
 from statistics import median
 from typing import Any
 
-from cadence_app.dispatch.prune import prune
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 from django.test import Client
@@ -27,6 +26,7 @@ from benchmarks.sides.base import count
 from benchmarks.sides.cadence import TABLE, Cadence
 from benchmarks.timing import Figures, seconds, tomorrow
 from cadence_app import Delay, acancel, adelay, cancel, delay, delay_many, reschedule
+from cadence_app.dispatch.prune import prune
 from cadence_app.models import DelayedCall
 
 AT = tomorrow()

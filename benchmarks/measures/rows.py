@@ -5,7 +5,6 @@ from datetime import timedelta
 from typing import Any
 
 import time_machine
-from cadence_app.testing import Timeline
 from django.core.management.color import no_style
 from django.db import connection
 
@@ -17,6 +16,7 @@ from benchmarks.sides.on_celery import broker
 from benchmarks.timing import ahead, tomorrow
 from cadence_app import Refused, delay
 from cadence_app.models import DelayedCall
+from cadence_app.testing import Timeline
 
 # What differs from copy to copy: an id that ascends as real ones do, and times 10 ms apart.
 VARIED = {

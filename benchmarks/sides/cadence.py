@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Any
 
 import time_machine
-from cadence_app.dispatch.sweep import sweep
 
 from benchmarks.project.tasks import ordinary
 from benchmarks.sides.base import count
 from benchmarks.sides.on_celery import OnCelery
 from benchmarks.timing import ahead
 from cadence_app import Delay, cancel, delay, delay_many
+from cadence_app.dispatch.sweep import sweep
 from cadence_app.models import DelayedCall
 
 TABLE = DelayedCall._meta.db_table

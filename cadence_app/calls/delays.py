@@ -22,10 +22,10 @@ from cadence_app.readonly import require_writable
 
 def owner_of(instance: models.Model, home: str) -> str:
     """Such as `orders.order:17`: the same through a proxy or a subclass."""
-    meta: Any = instance._meta.concrete_model._meta
+    meta: Any = (instance._meta.concrete_model or type(instance))._meta
     while meta.pk.remote_field and meta.pk.remote_field.parent_link:
         meta = meta.pk.related_model._meta
-    if not instance._is_pk_set():  # type: ignore[attr-defined]
+    if not instance._is_pk_set():
         raise InvalidCall(f"This {meta.label} has no primary key. Save it before using its delays.")
     database = "" if home == DEFAULT_DB_ALIAS else f"@{home}"
     pk = instance.pk

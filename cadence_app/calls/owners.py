@@ -30,7 +30,11 @@ class HasDelays:
 def _watch(sender: type[models.Model], **_: Any) -> None:
     # Model by model: a receiver for all would stop Django's fast deletes everywhere.
     # A migration's models are left out, as Cadence's table may not exist yet.
-    if issubclass(sender, HasDelays) and sender.__module__ != "__fake__":
+    if not issubclass(sender, HasDelays) or sender.__module__ == "__fake__":
+        return
+    # A subclass's calls belong to its parent, whose own deletion is announced unless it is kept.
+    concrete = sender._meta.concrete_model or sender
+    if not any(issubclass(parent, HasDelays) for parent in concrete._meta.parents):
         pre_delete.connect(_note, sender)
         post_delete.connect(_cancel_noted, sender)
 

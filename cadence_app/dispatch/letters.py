@@ -63,6 +63,13 @@ def booked_sweep(eta: int | None) -> Letter:
     return _letter(str(uuid7()), targets.SWEEP, (), {"booked": True}, routes.own_route(), eta=eta)
 
 
+def needs_payload(call: Claimed) -> bool:
+    """A batch's message holds only ids, but a router may still want to see the arguments."""
+    name = targets.current_name(call.task)
+    task = None if call.remote else targets.find(name)
+    return not (targets.batch_size(task) and routes.is_fixed(task))
+
+
 class Composer:
     """Writes the messages for calls claimed at `now`. Those it cannot write are in `unfit`."""
 
@@ -111,7 +118,8 @@ class Composer:
         args: list[Any]
         if batch:
             task_id, args, kwargs = str(uuid7()), [[call.id for call in calls]], {}
-            route = route or routes.route(name, task, last.options, (), {})
+            # They were routed to one queue when armed, so any of them can speak for the rest.
+            route = route or routes.route(name, task, last.options, *json.loads(last.payload))
         else:
             task_id, (args, kwargs) = last.id, json.loads(last.payload)
         if last.remote:

@@ -8,13 +8,12 @@ from typing import Any
 from cadence_app import clock, events, local
 from cadence_app.conf import conf
 from cadence_app.dispatch import broker
-from cadence_app.dispatch.letters import Composer, Letter
+from cadence_app.dispatch.letters import Composer, Letter, needs_payload
 from cadence_app.line import line
 from cadence_app.models import DelayedCall, statements
 from cadence_app.models.attempts import MAX_REASON, storable
 from cadence_app.models.compiled import Update
 from cadence_app.models.statements import Claimed
-from cadence_app.targets import batch_size, current_name, find
 
 log = logging.getLogger(__name__)
 
@@ -60,11 +59,7 @@ def reject(alias: str, ids: list[str], version: int, reason: str) -> None:
 
 def _loads(alias: str, calls: list[Claimed]) -> Iterator[list[Claimed]]:
     """First the calls that are ready, then each large one with its payload."""
-    large = {
-        call.id: call
-        for call in calls
-        if call.payload is None and (call.remote or not batch_size(find(current_name(call.task))))
-    }
+    large = {call.id: call for call in calls if call.payload is None and needs_payload(call)}
     yield [call for call in calls if call.id not in large] if large else calls
     for call in large.values():
         with line(alias) as using:

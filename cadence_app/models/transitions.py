@@ -204,7 +204,7 @@ def renew(lease_end: Any) -> Change:
 
 
 def finish(state: Any, now: Any, reason: Any = None) -> Change:
-    return Change(RUNNING, _finished(state, now) | {"reason": reason})
+    return Change(RUNNING, _finished(state, now) | {"reason": reason, "traceback": None})
 
 
 def retry(due: Any, reason: Any) -> Change:

@@ -1,0 +1,72 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.db import connections, transaction
+
+from cadence_app import delay, ticket
+from cadence_app.models import DelayedCall
+from cadence_app.worker.guard import Guard
+
+NOW = timedelta(0)
+SECOND = timedelta(seconds=1)
+MINUTE = timedelta(minutes=1)
+HOUR = timedelta(hours=1)
+DAY = timedelta(days=1)
+
+
+def arm(signature, after=HOUR, **options):
+    return delay(signature, after=after, **{"overdue": None, **options})
+
+
+def row(call):
+    return DelayedCall.objects.using(call._state.db).get(pk=call.pk)
+
+
+def state(call):
+    return row(call).state
+
+
+def states():
+    return dict(Counter(DelayedCall.objects.values_list("state", flat=True)))
+
+
+def raises(error):
+    """An action for the sample targets."""
+
+    def action(_):
+        raise error
+
+    return action
+
+
+def start_and_die(timeline, message):
+    """What a worker leaves behind when it is killed just after the guard. Returns the starts."""
+    if message in timeline.messages:
+        timeline.messages.remove(message)
+    given = ticket.read(message.headers[ticket.HEADER])
+    return Guard(given, given.ids(message.headers["id"], message.body[0]), False).admit()
+
+
+@contextmanager
+def other_connection():
+    """A thread, and so a database connection, of its own. `submit` work to it."""
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield thread
+        finally:
+            thread.submit(connections.close_all)
+
+
+@contextmanager
+def open_transaction(work, *, commit):
+    """Does `work` on another connection, in a transaction that stays open throughout the block."""
+    block = transaction.atomic()
+    with other_connection() as thread:
+        thread.submit(block.__enter__).result()
+        try:
+            yield thread.submit(work).result()
+        finally:
+            thread.submit(transaction.set_rollback, not commit)
+            thread.submit(block.__exit__, None, None, None).result()

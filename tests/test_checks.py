@@ -1,0 +1,73 @@
+from datetime import timedelta
+
+import pytest
+from celery import Celery
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+
+from cadence_app import checks
+from tests.sample.tasks import batch, note
+from tests.support import arm
+
+
+def found():
+    messages = checks.check_set_up()
+    assert all(message.hint for message in messages)
+    return [f"{message.id} {message.msg} {message.hint}" for message in messages]
+
+
+def test_the_example_project_is_clean():
+    assert found() == []
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ({"DISCRETNESS": 1}, "Did you mean 'DISCRETENESS'"),
+        ({"retention": timedelta(1)}, "Did you mean 'RETENTION'"),
+        ({"DISCRETENESS": 5}, "timedelta(seconds=5)"),
+        ({"DISCRETENESS": timedelta(seconds=0.5)}, "whole seconds"),
+        ({"RETENTION": None}, "timedelta(days=30)"),
+        ({"REGION": "0"}, "a rank"),
+        ({"REGION": 1, "REGIONS": [0]}, "never be swept"),
+        ({"RENAMED": {"a": "b", "b": "c"}}, "its current one"),
+        ({"DATABASES": ["nowhere"]}, "aliases from DATABASES"),
+        ([], "Make it a dict"),
+    ],
+)
+def test_a_mistake_in_the_setting_is_an_error_with_its_fix(settings, value, words):
+    settings.CADENCE = value
+    [message] = found()
+    assert message.startswith("cadence.E001")
+    assert words in message
+    with pytest.raises(ImproperlyConfigured):
+        arm(note.s("a"))
+
+
+def test_django_celery_beat_is_required(monkeypatch):
+    monkeypatch.setattr(checks.apps, "is_installed", lambda name: name != "django_celery_beat")
+    assert [message[:12] for message in found()] == ["cadence.E002"]
+
+
+def test_celerys_stand_in_application_is_not_enough(monkeypatch):
+    monkeypatch.setattr(checks, "celery_app", lambda: Celery("default", set_as_current=False))
+    assert [message[:12] for message in found()] == ["cadence.E003"]
+
+
+def test_a_batch_size_must_be_a_count(monkeypatch):
+    monkeypatch.setattr(type(batch._get_current_object()), "batch_size", "100")
+    assert [message[:12] for message in found()] == ["cadence.E004"]
+
+
+def test_an_unsupported_database_is_named(monkeypatch):
+    monkeypatch.setattr(type(connections["default"]), "vendor", "oracle")
+    assert [message[:12] for message in found()] == ["cadence.E005"]
+
+
+def test_a_router_that_forbids_the_table_is_named(settings):
+    class Router:
+        def allow_migrate(self, db, app_label, **hints):
+            return app_label != "cadence_app"
+
+    settings.DATABASE_ROUTERS = [Router()]
+    assert [message[:12] for message in found()] == ["cadence.E006"]

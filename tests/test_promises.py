@@ -1,0 +1,274 @@
+"""Any order of callers' steps, sweeps, faults and time, checked against a model of the promises."""
+
+import logging
+import random
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from django.db import transaction
+from django.db.models import Q
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from cadence_app import Delay, cancel, delay, delay_many, health, reschedule, ticket
+from cadence_app.models import DelayedCall, statements, transitions
+from cadence_app.testing import Timeline
+from tests.sample import tasks
+from tests.support import DAY, SECOND, start_and_die
+
+ATTEMPTS = 2
+FINISHED = {"done", "failed", "cancelled", "dropped"}
+
+spans = st.sampled_from([0, 3, 8, 40]).map(lambda seconds: seconds * SECOND)
+numbers = st.integers(0, 20)
+
+
+@dataclass
+class Call:
+    """What the caller was told about a call, and what has been seen of it."""
+
+    key: str | None
+    label: str
+    due: datetime
+    overdue: timedelta | None
+    fails: bool
+    state: str = "waiting"
+    starts: list = field(default_factory=list)
+
+
+class Lines(logging.Handler):
+    text = ""
+
+    def emit(self, record):
+        self.text += record.getMessage()
+
+
+class Promises(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        random.seed(0)
+        tasks.runs.clear()
+        self.block = transaction.atomic()
+        self.block.__enter__()
+        self.timeline = Timeline(datetime(2030, 1, 1, tzinfo=UTC)).__enter__()
+        self.log = Lines()
+        logging.getLogger("cadence_app").addHandler(self.log)
+        self.calls = {}
+        self.delivered = []
+        self.armings = 0
+        self.swept_at = None
+
+    def teardown(self):
+        try:
+            self.in_the_end_every_call_has_a_recorded_end()
+        finally:
+            logging.getLogger("cadence_app").removeHandler(self.log)
+            self.timeline.__exit__()
+            transaction.set_rollback(True)
+            self.block.__exit__(None, None, None)
+
+    # Callers.
+
+    @rule(
+        key=st.sampled_from([None, "k", "k", "other"]),
+        on_conflict=st.sampled_from(["replace", "replace", "keep"]),
+        after=spans,
+        overdue=st.sampled_from([None, None, 5 * SECOND]),
+        task=st.sampled_from([tasks.act, tasks.batch]),
+        fails=st.booleans(),
+        in_bulk=st.booleans(),
+        then_sweep=st.booleans(),
+    )
+    def arm(self, key, on_conflict, after, overdue, task, fails, in_bulk, then_sweep):
+        self.armings += 1
+        label = f"arming {self.armings}"
+        fail = (lambda call: call.fail(ValueError())) if task is tasks.batch else (lambda _: 1 / 0)
+        tasks.actions[label] = fail if fails else lambda _: None
+        options = {"after": after, "overdue": overdue, "attempts": ATTEMPTS, "backoff": SECOND}
+        options |= {"key": key, "on_conflict": on_conflict}
+        waiting = self.waiting_under(key)
+        if in_bulk:
+            assert delay_many([Delay(task.s(label), **options)]) == 1
+            [call_id] = DelayedCall.objects.exclude(pk__in=self.calls).values_list(
+                "pk", flat=True
+            ) or [waiting]
+        else:
+            call = delay(task.s(label), **options)
+            call_id = call.id
+            assert call.created == (waiting is None)
+        assert waiting in (None, call_id)
+        if waiting is None or on_conflict == "replace" or self.calls[waiting].starts:
+            self.calls[call_id] = Call(key, label, self.timeline.now + after, overdue, fails)
+        if then_sweep:
+            self.sweep()
+
+    @rule(key=st.sampled_from([None, "k"]), after=spans)
+    def arm_and_roll_back(self, key, after):
+        with transaction.atomic():
+            delay(tasks.note.s("rolled back"), after=after, overdue=None, key=key)
+            transaction.set_rollback(True)
+
+    @precondition(lambda self: self.calls)
+    @rule(number=numbers, by_key=st.booleans())
+    def cancel(self, number, by_key):
+        call_id, call = self.pick(list(self.calls.items()), number)
+        if by_key and call.key:
+            affected = [each for each in self.calls.values() if each.key == call.key]
+            assert cancel(key=call.key) == (self.waiting_under(call.key) is not None)
+        else:
+            affected = [call]
+            assert cancel(call_id) == (call.state in ("waiting", "cancelled"))
+        for each in affected:
+            each.state = {"waiting": "cancelled", "running": "halted"}.get(each.state, each.state)
+
+    @precondition(lambda self: self.calls)
+    @rule(number=numbers, after=spans)
+    def reschedule(self, number, after):
+        call_id, call = self.pick(list(self.calls.items()), number)
+        assert reschedule(call_id, after=after) == (call.state == "waiting")
+        if call.state == "waiting":
+            call.due = self.timeline.now + after
+
+    # Sweeps, the broker, workers and the clock.
+
+    @rule()
+    def sweep(self):
+        self.timeline.sweep()
+        self.swept_at = self.timeline.now
+
+    @rule(by=st.sampled_from([1, 3, 6, 35]))
+    def time_passes(self, by):
+        self.timeline.jump(seconds=by)
+
+    @precondition(lambda self: self.timeline.messages)
+    @rule(number=numbers, fate=st.sampled_from(["arrives"] * 3 + ["lost", "worker dies"]))
+    def deliver(self, number, fate):
+        message = self.pick(self.timeline.messages, number)
+        self.delivered.append(message)
+        if fate == "lost":
+            self.timeline.messages.remove(message)
+        elif fate == "worker dies" and ticket.HEADER in message.headers:
+            for started in start_and_die(self.timeline, message):
+                call = next(call for id, call in self.calls.items() if str(id) == started.id)
+                self.check_start(call, started.attempt, self.timeline.now)
+                call.state = "running"
+        else:
+            self.timeline.deliver(message)
+
+    @precondition(lambda self: self.delivered)
+    @rule(number=numbers)
+    def deliver_again(self, number):
+        self.timeline.deliver(self.pick(self.delivered, number))
+
+    # The promises.
+
+    def check_start(self, call, attempt, at):
+        assert call.state == "waiting", "it started though cancelled, finished or running"
+        assert at >= call.due, "it started early"
+        assert attempt == len(call.starts) + 1, "an attempt started twice"
+        if attempt == 1 and call.overdue is not None:
+            assert at <= call.due + call.overdue, "it started past its overdue"
+        beside = [each for each in self.calls.values() if call.key and each.key == call.key]
+        assert not any(each.state in ("running", "halted") for each in beside), "a key overlapped"
+        call.starts.append(at)
+
+    @invariant()
+    def rows_and_runs_agree_with_the_model(self):
+        rows = {row.id: row for row in DelayedCall.objects.all()}
+        assert rows.keys() == self.calls.keys(), "a call exists only if its arming committed"
+        for call_id, call in self.calls.items():
+            if call.state in ("running", "halted") and rows[call_id].state != "running":
+                assert self.timeline.now >= call.starts[-1] + 45 * SECOND, "rescued too soon"
+                self.attempt_failed(call_id, call)
+        while tasks.runs:
+            run = tasks.runs.pop(0)
+            call = self.calls[run.call.id]
+            assert run.label == call.label, "it ran with arguments that had been replaced"
+            self.check_start(call, run.call.attempt, run.at)
+            call.state = "running" if call.fails else "done"
+            if call.fails:
+                self.attempt_failed(run.call.id, call)
+        for call_id, call in self.calls.items():
+            self.check_row(rows[call_id], call)
+
+    def attempt_failed(self, call_id, call):
+        ended = call.state == "halted" or self.waiting_under(call.key)
+        # Dying in a batch is nobody's fault, so only the row can say how many attempts are used.
+        used = DelayedCall.objects.get(pk=call_id).failures
+        assert len(call.starts) - 1 <= used <= len(call.starts)
+        call.state = "failed" if ended or used == ATTEMPTS else "waiting"
+        call.due = call.starts[-1] + SECOND
+
+    def check_row(self, row, call):
+        if row.state == "dropped" and call.state == "waiting":
+            assert not call.starts
+            assert self.timeline.now > call.due + call.overdue, "it was dropped in time"
+            call.state = "dropped"
+        same = {"pending": "waiting", "sent": "waiting"}.get(row.state, row.state)
+        assert same == {"halted": "running"}.get(call.state, call.state)
+        if row.state in ("dropped", "failed"):
+            word = row.state.capitalize()
+            assert f"{word} {row.task}[{row.id}]" in self.log.text, "it ended silently"
+
+    @invariant()
+    def a_missing_sweep_is_reported(self):
+        silence = self.timeline.now - self.swept_at if self.swept_at else DAY
+        if silence > 35 * SECOND:
+            assert "no_sweep" in [problem.code for problem in health.problems("default")]
+
+    def in_the_end_every_call_has_a_recorded_end(self):
+        for _ in range(40):
+            self.rows_and_runs_agree_with_the_model()
+            if {call.state for call in self.calls.values()} <= FINISHED:
+                return
+            self.timeline.jump(seconds=10)
+            self.sweep()
+            self.rows_and_runs_agree_with_the_model()
+            for message in self.timeline.messages.copy():
+                self.timeline.deliver(message)
+                self.rows_and_runs_agree_with_the_model()
+        raise AssertionError(f"a call was lost: {self.calls}")
+
+    def waiting_under(self, key):
+        same = (id for id, c in self.calls.items() if key and (c.key, c.state) == (key, "waiting"))
+        return next(same, None)
+
+    @staticmethod
+    def pick(items, number):
+        return items[number % len(items)]
+
+
+@pytest.mark.django_db
+def test_the_promises_hold_in_any_order():
+    run_state_machine_as_test(Promises, settings=settings(max_examples=60, stateful_step_count=40))
+
+
+@pytest.mark.django_db
+def test_the_machine_notices_a_guard_without_its_version_check(monkeypatch):
+    start = transitions.start
+
+    def start_any_version(*args):
+        change = start(*args)
+        kept = [part for part in change.where.children if part != ("version", args[0])]
+        assert len(kept) == len(change.where.children) - 1
+        return change._replace(where=Q(*kept))
+
+    monkeypatch.setattr(transitions, "start", start_any_version)
+    for statement in (statements.start, statements.start_with_payload):
+        monkeypatch.setattr(statement, "_compiled", {})
+    searching = settings(
+        max_examples=300,
+        stateful_step_count=40,
+        phases=[Phase.generate],
+        report_multiple_bugs=False,
+    )
+    with pytest.raises(AssertionError, match=r"replaced|it started|running"):
+        run_state_machine_as_test(Promises, settings=searching)
