@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from cadence_app.errors import InvalidCall, ReadOnly, Refused, UnknownCall
     from cadence_app.readonly import read_only
     from cadence_app.running import current_call
+    from cadence_app.worker.batch import BatchedCall
 
 __all__ = [
+    "BatchedCall",
     "Delay",
     "HasDelays",
     "InvalidCall",
@@ -43,6 +45,7 @@ _HOMES = {
     "errors": ("InvalidCall", "ReadOnly", "Refused", "UnknownCall"),
     "readonly": ("read_only",),
     "running": ("current_call",),
+    "worker.batch": ("BatchedCall",),
 }
 
 if not TYPE_CHECKING:

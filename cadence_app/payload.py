@@ -1,6 +1,7 @@
 """Arguments and options as text, such that the task gets what `task.delay()` would give it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from json.encoder import c_make_encoder, encode_basestring_ascii  # type: ignore[attr-defined]
 from typing import Any
 
 from celery import Task
@@ -9,6 +10,7 @@ from kombu.utils import json
 
 from cadence_app.conf import conf
 from cadence_app.errors import InvalidCall
+from cadence_app.targets import celery_app
 
 MAX_DEPTH = 64
 MAX_OPTIONS = 16_384
@@ -17,35 +19,53 @@ SCALARS = frozenset({int, str, float, bool, type(None)})
 TIMING = ("eta", "countdown", "expires")
 IDENTITY = ("task_id", "retries", "chord", "chain", "group_id")
 
-_dumps: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":")).encode
+# `JSONEncoder.encode` would build this anew for every call. `_measure` catches cycles beforehand.
+_chunks = c_make_encoder(
+    None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True
+)
+
+
+def _dumps(value: Any) -> str:
+    return "".join(_chunks(value, 0))
+
+
+def encoder(
+    task: Task | None, serializer: str | None = None
+) -> Callable[[Sequence[Any], Mapping[str, Any]], str]:
+    """A function from args and kwargs to their text. `serializer` overrides the task's."""
+    dump_models = getattr(task, "_dump_pydantic_arguments", None)
+    serializer = serializer or (task.serializer if task else celery_app().conf.task_serializer)
+    limit = conf().max_payload
+
+    def encode(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        if kwargs and not all(isinstance(name, str) for name in kwargs):
+            raise InvalidCall("The names of keyword arguments must be strings.")
+        if dump_models:
+            args, kwargs = dump_models(args, kwargs)
+        values = [*args, *kwargs.values()] if kwargs else args
+        flat = SCALARS.issuperset(map(type, values))
+        if not flat:
+            _measure(values, limit, "The arguments")
+        try:
+            text = "".join(_chunks((args, kwargs), 0))
+            if '"__type__"' in text or not (flat or serializer == "json"):
+                _survives([list(args), kwargs], serializer, text)
+        except Exception as error:
+            raise InvalidCall(
+                f"{_culprit(args, kwargs, serializer)} cannot be stored: {error}. "
+                "Pass an id or another value that Celery's JSON can hold."
+            ) from error
+        if len(text) > limit:
+            raise _too_large("The arguments", limit)
+        return text
+
+    return encode
 
 
 def encode(
     task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None
 ) -> str:
-    """`[args, kwargs]`. `serializer` is the one that its message will be sent with."""
-    if kwargs and not all(isinstance(name, str) for name in kwargs):
-        raise InvalidCall("The names of keyword arguments must be strings.")
-    if dump_models := getattr(task, "_dump_pydantic_arguments", None):
-        args, kwargs = dump_models(args, kwargs)
-    limit = conf().max_payload
-    flat = SCALARS.issuperset(map(type, args)) and SCALARS.issuperset(map(type, kwargs.values()))
-    if not flat:
-        _measure([*args, *kwargs.values()], limit, "The arguments")
-    try:
-        text = _dumps((args, kwargs))
-        if len(text) > limit:
-            raise _too_large("The arguments", limit)
-        if not flat and (serializer != "json" or '"__type__"' in text):
-            _survives([list(args), kwargs], serializer, text)
-    except InvalidCall:
-        raise
-    except Exception as error:
-        raise InvalidCall(
-            f"{_culprit(args, kwargs, serializer)} cannot be stored: {error}. "
-            "Pass an id or another value that Celery's JSON can hold."
-        ) from error
-    return text
+    return encoder(task, serializer)(args, kwargs)
 
 
 def encode_options(options: Mapping[str, Any]) -> str | None:
@@ -77,7 +97,7 @@ def _too_large(what: str, limit: int) -> InvalidCall:
     return InvalidCall(f"{what} take more than {limit:,} bytes. Store the data and pass its id.")
 
 
-def _measure(level: list[Any], limit: int, what: str) -> None:
+def _measure(level: Sequence[Any], limit: int, what: str) -> None:
     """Refuse what is too deep or too large before encoding it: shared parts can multiply."""
     size = 0
     for _ in range(MAX_DEPTH + 1):

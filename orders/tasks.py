@@ -1,11 +1,9 @@
 """Ordinary Celery tasks. Each takes ids, and looks at the world as it is when it runs."""
 
-from typing import Any
-
 from celery import shared_task
 from django.core import mail
 
-from cadence_app import Refused
+from cadence_app import BatchedCall, Refused
 from orders import shop
 from orders.models import Customer, Invoice, Order
 
@@ -39,7 +37,7 @@ def chase(invoice_id: int) -> None:
 
 
 @shared_task(batch_size=100)
-def send_news(calls: list[Any]) -> None:
+def send_news(calls: list[BatchedCall]) -> None:
     """Armed per customer as `(customer_id, news)`; run with one query and one mail connection."""
     customers = Customer.objects.in_bulk([call.args[0] for call in calls])
     with mail.get_connection() as connection:

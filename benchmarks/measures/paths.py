@@ -87,7 +87,7 @@ def arm_large(size: int) -> float:
 
 def replace(size: int) -> float:
     _keyed(size)
-    later = WHEN | {"at": LATER}
+    later: dict[str, Any] = WHEN | {"at": LATER}
     return _each(range(size), lambda n: delay(ordinary.s(n), key=f"key:{n}", **later), MOVED)
 
 

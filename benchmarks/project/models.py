@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from django.db import models
 
 from cadence_app import HasDelays
@@ -5,3 +7,4 @@ from cadence_app import HasDelays
 
 class Owner(HasDelays, models.Model):
     objects = models.Manager["Owner"]()
+    objects: ClassVar[models.Manager["Owner"]] = models.Manager()

@@ -7,7 +7,7 @@ from asgiref.sync import sync_to_async
 from celery.canvas import Signature
 
 from cadence_app import clock, events
-from cadence_app.calls.draft import draft, terms_of
+from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay, Options
 from cadence_app.databases import alias_for
 from cadence_app.dispatch import near
@@ -34,7 +34,7 @@ def delay(
 def arm(call: Delay) -> DelayedCall:
     require_writable("arm a call")
     alias = alias_for(call.using)
-    new = draft(call, clock.now(), terms_of(call))
+    new = Drafter(call, clock.now())(call)
     stored = insert(alias, new, call.on_conflict)
     if new.reason:
         events.looping(new.task, stored.id, new.reason)

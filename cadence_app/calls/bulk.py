@@ -2,22 +2,27 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
+from django.db import connections, transaction
 
 from cadence_app import clock, events
-from cadence_app.calls.draft import Terms, draft, terms_of
+from cadence_app.calls.draft import Drafter, terms
 from cadence_app.calls.value import Delay
 from cadence_app.databases import alias_for
 from cadence_app.dispatch import near
 from cadence_app.errors import InvalidCall
 from cadence_app.models.inserts import NewCall, OnConflict, insert_many
+from cadence_app.models.overlap import Overlap
 from cadence_app.readonly import require_writable
 
 CHUNK_CALLS = 5000
 CHUNK_BYTES = 4_000_000
+#: How many kinds of call are remembered, for an input that alternates between them.
+KINDS = 8
 
 
 def delay_many(delays: Iterable[Delay]) -> int:
@@ -26,61 +31,62 @@ def delay_many(delays: Iterable[Delay]) -> int:
     Each `after` counts from the same instant. All must go to one database.
     """
     require_writable("arm calls")
-    now, count = clock.now(), 0
-    chunk: Chunk | None = None
-    previous: tuple[Any, ...] = ()
+    count = 0
     with ExitStack() as stack:
+        kinds = Kinds(stack)
+        current, draft = None, None
         for count, delay in enumerate(delays, start=1):
             try:
-                if (basis := _basis(delay)) != previous:
-                    terms: Terms = terms_of(delay)
-                    previous, alias = basis, alias_for(delay.using)
-                    if chunk is None:
-                        stack.enter_context(transaction.atomic(alias))
-                        chunk = Chunk(alias)
-                    elif alias != chunk.alias:
-                        raise InvalidCall("It is for another database than the calls before it.")
-                new = draft(delay, now, terms)
+                if (these := _terms(delay)) != current or draft is None:
+                    current, draft = these, kinds.drafter(delay, these)
+                new = draft(delay)
             except InvalidCall as error:
                 raise InvalidCall(f"Call {count}: {error}") from error
-            assert chunk is not None
-            chunk.add(new, delay.on_conflict)
-        if chunk is not None:
-            chunk.store()
+            kinds.chunk.add(new, delay.on_conflict)
+        if count:
+            kinds.chunk.store(last=True)
     return count
 
 
-def _basis(delay: Any) -> tuple[Any, ...]:
-    """What a call's terms follow from. Neighbours usually share it, and are checked once."""
+def _terms(delay: Any) -> tuple[Any, ...]:
     try:
-        signature = delay.signature
-        return (
-            type(signature),
-            signature["task"],
-            dict(signature["options"]),
-            delay.overdue,
-            delay.on_conflict,
-            delay.max_wait,
-            delay.attempts,
-            type(delay.attempts),
-            delay.backoff,
-            delay.unchained,
-            delay.remote,
-            delay.using,
-        )
+        return terms(delay)
     except (AttributeError, KeyError, TypeError):
         if isinstance(delay, Delay):
-            terms_of(delay)
+            Drafter(delay, 0)  # It says what is wrong with the signature.
         raise InvalidCall(
             f"Got a {type(delay).__name__}. Write Delay(task.s(arguments), after=..., overdue=...)."
         ) from None
 
 
+class Kinds:
+    """The drafters in use. The first call decides the database, and opens the transaction."""
+
+    chunk: "Chunk"
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.stack, self.now = stack, clock.now()
+        self.known: list[tuple[tuple[Any, ...], Drafter]] = []
+
+    def drafter(self, delay: Delay, these: tuple[Any, ...]) -> Drafter:
+        for those, drafter in self.known:
+            if those == these:
+                return drafter
+        drafter, alias = Drafter(delay, self.now), alias_for(delay.using)
+        if not self.known:
+            self.stack.enter_context(transaction.atomic(alias))
+            self.chunk = Chunk(alias, self.stack.enter_context(Overlap(connections[alias])))
+        elif alias != self.chunk.alias:
+            raise InvalidCall("It is for another database than the calls before it.")
+        self.known = [(these, drafter), *self.known[: KINDS - 1]]
+        return drafter
+
+
 class Chunk:
     """Calls that are waiting to be stored together."""
 
-    def __init__(self, alias: str) -> None:
-        self.alias = alias
+    def __init__(self, alias: str, overlap: Overlap) -> None:
+        self.alias, self.overlap = alias, overlap
         self._empty()
 
     def _empty(self) -> None:
@@ -93,7 +99,8 @@ class Chunk:
     def add(self, new: NewCall, on_conflict: OnConflict) -> None:
         if new.reason:
             events.looping(new.task, UUID(new.id), new.reason)
-        if new.slot is None or new.reason:
+            self.plain.append(new)
+        elif new.slot is None:
             self.plain.append(new)
         else:
             turn = self.appearances[new.slot] = self.appearances.get(new.slot, -1) + 1
@@ -105,19 +112,18 @@ class Chunk:
         if self.count >= CHUNK_CALLS or self.size >= CHUNK_BYTES:
             self.store()
 
-    def store(self) -> None:
+    def store(self, last: bool = False) -> None:
+        insert = partial(insert_many, self.alias, meanwhile=None if last else self.overlap.execute)
         if self.plain:
-            insert_many(self.alias, self.plain, None)
-            few = len(self.plain) <= near.MOST
-            ids = [new.id for new in self.plain] if few else None
-            near.on_commit(self.alias, min(new.due_at for new in self.plain), ids)
+            ids = [new.id for new in self.plain] if len(self.plain) <= near.MOST else None
+            near.on_commit(self.alias, min(map(attrgetter("due_at"), self.plain)), ids)
+            insert(self.plain, None)
         for turn in self.rounds:
             for on_conflict, calls in turn.items():
                 if calls:
-                    # In one order everywhere, so that two such statements cannot deadlock.
-                    calls.sort(key=lambda new: new.slot or "")
-                    insert_many(self.alias, calls, on_conflict)
                     near.on_commit(self.alias, min(map(_earliest, calls)), None)
+                    # In one order everywhere, so that two such statements cannot deadlock.
+                    insert(sorted(calls, key=attrgetter("slot")), on_conflict)
         self._empty()
 
 

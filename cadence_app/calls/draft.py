@@ -1,7 +1,7 @@
 """Checks a `Delay` and works out its row. Nothing is written until all of it has passed."""
 
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any
 
 from celery import Task
 from celery.canvas import Signature
@@ -9,7 +9,7 @@ from uuid_utils import uuid7
 
 from cadence_app import clock, payload, routes, targets
 from cadence_app.calls import keys, times
-from cadence_app.calls.trail import Lineage, lineage
+from cadence_app.calls.trail import lineage
 from cadence_app.calls.value import Delay
 from cadence_app.conf import conf
 from cadence_app.errors import InvalidCall
@@ -17,100 +17,98 @@ from cadence_app.models.inserts import NewCall
 from cadence_app.models.states import Lane, State
 
 MAX_ATTEMPTS = 1_000_000
+PENDING, REFUSED, WAITING = State.PENDING.value, State.REFUSED.value, Lane.WAITING.value
 
 
-class Terms(NamedTuple):
-    """All that does not depend on a call's arguments, time or key."""
-
-    name: str
-    task: Task | None
-    options: str | None
-    #: None if the arguments can affect it.
-    route: routes.Route | None
-    serializer: str
-    overdue: int | None
-    max_wait: int | None
-    backoff: int
-    lineage: Lineage
-
-
-def draft(delay: Delay, now: int, terms: Terms) -> NewCall:
-    name, task, options, route, serializer, overdue, max_wait, backoff, origin = terms
-    args, kwargs = delay.signature["args"], delay.signature["kwargs"]
-    text = payload.encode(task, args, kwargs, serializer)
-    shape = targets.shape(len(args), *kwargs)
-    if task is not None and (misfit := targets.misfit(task, shape)):
-        raise InvalidCall(f"The arguments do not fit {name}: {misfit}.")
-    route = route or _routed(name, routes.route, task, options, args, kwargs)
-    due = times.due(delay.after, delay.at, now)
-    owner, label = delay.owned or (None, None)
-    key = delay.key if owner is None else label
-    if max_wait is not None:
-        if key is None or delay.on_conflict != "replace":
-            raise InvalidCall('max_wait needs a key, or a name, and on_conflict="replace".')
-        due = min(due, now + max_wait)
-    new = NewCall(
-        id=uuid7().hex,
-        task=name,
-        queue=route.queue,
-        payload=text,
-        size=len(text),
-        shape=shape,
-        options=options,
-        remote=task is None,
-        region=conf().region,
-        due_at=due,
-        wake_at=due,
-        overdue=overdue,
-        expires_at=times.expiry(delay.expires),
-        armed_at=now,
-        key=delay.key,
-        owner=owner,
-        name=label,
-        slot=None if key is None else keys.slot(key, owner),
-        max_wait=max_wait,
-        max_attempts=delay.attempts,
-        backoff=backoff,
-        parent_id=origin.parent_id,
-        trail=origin.trail,
-        state=State.PENDING.value,
-        lane=Lane.WAITING.value,
-        finished_at=None,
-        reason=None,
-    )
-    if origin.objection is None:
-        return new
-    return new._replace(
-        state=State.REFUSED.value, lane=None, wake_at=None, finished_at=now, reason=origin.objection
-    )
-
-
-def terms_of(delay: Delay) -> Terms:
+def terms(delay: Delay) -> tuple[Any, ...]:
+    """All that a `Drafter` checks once. Calls with equal terms can share one."""
     signature = delay.signature
-    name = _task_name(signature)
-    task = None if delay.remote else _task(name)
-    options = payload.encode_options(signature["options"])
-    if task is None:
-        _routed(name, routes.route, None, options, signature["args"], signature["kwargs"])
-        route: routes.Route | None = routes.own_route()
-    else:
-        route = _routed(name, routes.fixed_route, task, options)
-    if delay.on_conflict not in ("replace", "keep"):
-        raise InvalidCall(f'on_conflict is {delay.on_conflict!r:.80}. Give "replace" or "keep".')
-    if type(delay.attempts) is not int or not 1 <= delay.attempts <= MAX_ATTEMPTS:
-        raise InvalidCall(f"attempts is {delay.attempts!r:.80}. Give 1 to {MAX_ATTEMPTS:,}.")
-    default = task.serializer if task else targets.celery_app().conf.task_serializer
-    return Terms(
-        name,
-        task,
-        options,
-        route,
-        signature["options"].get("serializer") or default,
-        times.overdue(delay.overdue),
-        None if delay.max_wait is None else times.duration("max_wait", delay.max_wait),
-        min(times.duration("backoff", delay.backoff), clock.LATEST // 2),
-        lineage(name, delay.unchained or getattr(task, "unchained", False)),
+    return (
+        type(signature),
+        signature["task"],
+        signature["options"] and {**signature["options"]},
+        delay.overdue,
+        delay.on_conflict,
+        delay.max_wait,
+        delay.attempts,
+        type(delay.attempts),
+        delay.backoff,
+        delay.unchained,
+        delay.remote,
+        delay.using,
     )
+
+
+class Drafter:
+    """Drafts, at the instant `now`, calls with the same terms as `delay`."""
+
+    def __init__(self, delay: Delay, now: int) -> None:
+        self.name = name = _task_name(delay.signature)
+        self.task = task = None if delay.remote else _task(name)
+        given = delay.signature["options"]
+        self.options = payload.encode_options(given) if given else None
+        # None if the arguments can affect it.
+        self.route = _routed(name, routes.fixed_route, task, self.options)
+        self.encode = payload.encoder(task, given.get("serializer"))
+        if delay.on_conflict not in ("replace", "keep"):
+            raise InvalidCall(
+                f'on_conflict is {delay.on_conflict!r:.80}. Give "replace" or "keep".'
+            )
+        if type(delay.attempts) is not int or not 1 <= delay.attempts <= MAX_ATTEMPTS:
+            raise InvalidCall(f"attempts is {delay.attempts!r:.80}. Give 1 to {MAX_ATTEMPTS:,}.")
+        self.overdue = times.overdue(delay.overdue)
+        wait = delay.max_wait
+        self.max_wait = None if wait is None else times.duration("max_wait", wait)
+        self.backoff = min(times.duration("backoff", delay.backoff), clock.LATEST // 2)
+        self.lineage = lineage(name, delay.unchained or getattr(task, "unchained", False))
+        self.now, self.region = now, conf().region
+        # Neighbours are often alike in these too.
+        self._after = self._at = self._expires = self._arity = object()
+
+    def __call__(self, delay: Delay) -> NewCall:
+        signature = delay.signature
+        args, kwargs = signature["args"], signature["kwargs"]
+        text = self.encode(args, kwargs)
+        if (arity := (len(args), *kwargs)) != self._arity:
+            self._shape, self._arity = self._checked_shape(len(args), *kwargs), arity
+        if delay.after is not self._after or delay.at is not self._at:
+            self._due = times.due(delay.after, delay.at, self.now)
+            self._after, self._at = delay.after, delay.at
+        if delay.expires is not self._expires:
+            self._expiry, self._expires = times.expiry(delay.expires), delay.expires
+        owner, name = delay.owned or (None, None)
+        key, due = delay.key if owner is None else name, self._due
+        if self.max_wait is not None:
+            if key is None or delay.on_conflict != "replace":
+                raise InvalidCall('max_wait needs a key, or a name, and on_conflict="replace".')
+            due = min(due, self.now + self.max_wait)
+        queue = self.route.queue if self.route else self._queue(args, kwargs)
+        slot = None if key is None else keys.slot(key, owner)
+        parent_id, trail, objection = self.lineage
+        # In the order of NewCall's fields: naming them would slow `delay_many` by a fifth.
+        columns = (
+            uuid7().hex, self.name, queue, text, len(text), self._shape, self.options,
+            self.task is None, self.region, due, due, self.overdue, self._expiry, self.now,
+            delay.key, owner, name, slot, self.max_wait, delay.attempts, self.backoff,
+            parent_id, trail, PENDING, WAITING, None, None,
+        )  # fmt: skip
+        new = tuple.__new__(NewCall, columns)
+        if objection is None:
+            return new
+        return new._replace(
+            state=REFUSED, lane=None, wake_at=None, finished_at=self.now, reason=objection
+        )
+
+    def _checked_shape(self, count: int, *keywords: str) -> str:
+        shape = targets.shape(count, *keywords)
+        if self.task is not None and (misfit := targets.misfit(self.task, shape)):
+            raise InvalidCall(f"The arguments do not fit {self.name}: {misfit}.")
+        return shape
+
+    def _queue(self, args: Any, kwargs: Any) -> str:
+        """For a remote call, the queue of the guarded task that forwards it."""
+        route = _routed(self.name, routes.route, self.task, self.options, args, kwargs)
+        return str(route.queue if self.task else routes.own_queue().name)
 
 
 def _task_name(signature: Any) -> str:

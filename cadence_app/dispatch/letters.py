@@ -1,7 +1,9 @@
 """Turns claimed calls into Celery messages."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from celery import Task
@@ -27,6 +29,11 @@ class Letter(NamedTuple):
     calls: Sequence[Claimed]
 
 
+@cache
+def _origin(pid: int) -> str:
+    return str(anon_nodename())
+
+
 def _letter(
     task_id: str,
     name: str,
@@ -46,7 +53,7 @@ def _letter(
         kwargs,
         eta=eta and clock.to_datetime(eta),
         retries=retries,
-        origin=anon_nodename(),
+        origin=_origin(os.getpid()),
         **HIDDEN,
         **route.message,
     )

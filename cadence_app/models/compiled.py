@@ -35,7 +35,8 @@ class Among(Func):
 
     def as_sql(self, compiler: Any, connection: Connection, *args: Any, **kwargs: Any) -> Any:
         column, ids = self.get_source_expressions()
-        return dialect(connection).among.format(compiler.compile(column)[0]), [ids]
+        template = dialect(connection).among if ids.name == "ids" else "{} = %s"
+        return template.format(compiler.compile(column)[0]), [ids]
 
 
 class IdText(Func):
@@ -53,10 +54,11 @@ class Sql(NamedTuple):
     names: tuple[str, ...]
 
     def bind(self, connection: Connection, values: Mapping[str, Any]) -> list[Any]:
-        return [
-            dialect(connection).ids(values[name]) if name == "ids" else values[name]
-            for name in self.names
-        ]
+        if "id" in self.names:
+            values = {**values, "id": values["ids"][0].replace("-", "")}
+        elif "ids" in self.names:
+            values = {**values, "ids": dialect(connection).ids(values["ids"])}
+        return [values[name] for name in self.names]
 
 
 def literal(value: Any) -> str:
@@ -98,15 +100,22 @@ def expressions(connection: Connection, *sources: Any) -> Sql:
     return _inline(", ".join(text for text, _ in parts), [p for _, ps in parts for p in ps])
 
 
-def execute(connection: Connection, text: str, params: Sequence[Any], fetch: bool) -> list[Row]:
+def execute(
+    connection: Connection, text: str, params: Sequence[Any], fetch: bool, fixed: bool = False
+) -> list[Row]:
+    """`fixed` marks a statement about one call, which may be run very often."""
     with connection.cursor() as cursor:
         try:
-            cursor.execute(text, params)
+            cursor.execute(dialect(connection).hot(connection, text) if fixed else text, params)
         except Exception:
             # As the ORM does: the enclosing atomic block cannot be committed any more.
             connection.needs_rollback |= connection.in_atomic_block
             raise
         return cursor.fetchall() if fetch else []
+
+
+def _about_one(values: Mapping[str, Any]) -> bool:
+    return len(values["ids"]) == 1 if "ids" in values else "slot" in values
 
 
 class Update:
@@ -126,12 +135,13 @@ class Update:
     ) -> None:
         self.rule, self.returning = rule, returning
         self.skip_locked, self.limited = skip_locked or limited, limited
-        self._compiled: dict[str, Sql] = {}
+        self._compiled: dict[tuple[str, bool], Sql] = {}
 
     def __call__(self, using: str, **values: Any) -> list[Row]:
         connection = connections[using]
-        statement = self.sql(connection)
-        return execute(connection, statement.text, statement.bind(connection, values), fetch=True)
+        statement = self.sql(connection, values)
+        params, fixed = statement.bind(connection, values), _about_one(values)
+        return execute(connection, statement.text, params, fetch=True, fixed=fixed)
 
     def after(
         self, using: str, values: Mapping[str, Any], first: "Update", given: Mapping[str, Any]
@@ -144,19 +154,23 @@ class Update:
         if not dialect(connection).joins_updates:
             count = len(first(using, **given))
             return self(using, **values), count
-        head, tail = first.sql(connection), self.sql(connection)
+        head, tail = first.sql(connection, given), self.sql(connection, values)
         text = f"WITH head AS ({head.text}) {tail.text}, (SELECT count(*) FROM head)"
         params = head.bind(connection, given) + tail.bind(connection, values)
-        rows = execute(connection, text, params, fetch=True)
+        fixed = _about_one(given) and _about_one(values)
+        rows = execute(connection, text, params, fetch=True, fixed=fixed)
         return [row[:-1] for row in rows], rows[0][-1] if rows else None
 
-    def sql(self, connection: Connection) -> Sql:
-        if connection.vendor not in self._compiled:
-            self._compiled[connection.vendor] = self._compile(connection)
-        return self._compiled[connection.vendor]
+    def sql(self, connection: Connection, values: Mapping[str, Any]) -> Sql:
+        variant = connection.vendor, _about_one(values)
+        if variant not in self._compiled:
+            self._compiled[variant] = self._compile(connection, variant[1])
+        return self._compiled[variant]
 
-    def _compile(self, connection: Connection) -> Sql:
-        change = self.rule(*map(Param, inspect.signature(self.rule).parameters))
+    def _compile(self, connection: Connection, one: bool) -> Sql:
+        # PostgreSQL reuses the plan for one id. For a list it would plan each time.
+        names = inspect.signature(self.rule).parameters
+        change = self.rule(*(Param("id" if one and name == "ids" else name) for name in names))
         sets, where = assignments(connection, change), expressions(connection, change.where)
         returning = expressions(connection, *self.returning)
         name, rows, limit = table(connection), where.text, ("limit",) * self.limited

@@ -8,6 +8,8 @@ from typing import Any
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from cadence_app.models import prepared
+
 Connection = BaseDatabaseWrapper
 
 
@@ -39,6 +41,10 @@ class Dialect:
     def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
         """OPTIONS for a worker's own connection."""
         raise NotImplementedError
+
+    def hot(self, connection: Connection, text: str) -> str:
+        """The statement, or a cheaper way to run it again."""
+        return text
 
     def limit_lock_wait(self, connection: Connection) -> None:
         """Until the transaction ends, fail rather than wait long for another's lock."""
@@ -81,6 +87,9 @@ class PostgreSQL(Dialect):
         # Celery closes Django's pool after each task. Conditional updates rely on READ COMMITTED.
         kept = {k: v for k, v in options.items() if k not in ("pool", "isolation_level")}
         return {"connect_timeout": 5, "tcp_user_timeout": 15_000} | kept
+
+    def hot(self, connection: Connection, text: str) -> str:
+        return prepared.text_for(connection, text)
 
     def limit_lock_wait(self, connection: Connection) -> None:
         # Under deadlock_timeout (1 s), so that in a deadlock we give way and the caller does not.

@@ -1,6 +1,6 @@
 """Stores new calls, one or many, and settles a clash over a key in the same statement."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from django.db.models.base import ModelState
 
 from cadence_app.models import transitions
 from cadence_app.models.call import DelayedCall
-from cadence_app.models.compiled import Row, assignments, execute, literal, table
+from cadence_app.models.compiled import assignments, execute, literal, table
 from cadence_app.models.dialects import Connection, dialect
 from cadence_app.models.fields import Microseconds
 
@@ -111,7 +111,7 @@ def _instance(using: str, columns: dict[str, Any]) -> DelayedCall:
 def insert(using: str, new: NewCall, on_conflict: OnConflict) -> DelayedCall:
     """Store a call. Returns it, or the call that survives under its key."""
     connection, clash = connections[using], on_conflict if new.slot else None
-    rows = execute(connection, _one_row(using, clash), new, fetch=bool(clash))
+    rows = execute(connection, _one_row(using, clash), new, fetch=bool(clash), fixed=True)
     survivor = dict(zip(SURVIVOR, rows[0], strict=True)) if rows else {}
     if survivor.get("attempt"):
         return insert(using, new, "replace")  # A retry is not kept: the newer call supersedes it.
@@ -123,16 +123,16 @@ def insert(using: str, new: NewCall, on_conflict: OnConflict) -> DelayedCall:
     return _instance(using, {name: getattr(new, name) for name in known} | survivor)
 
 
-def insert_many(using: str, calls: Sequence[NewCall], on_conflict: OnConflict | None) -> None:
-    """Store calls in one statement. No two of them may have the same key."""
-    if not calls:
-        return
-    rows = _insert_rows(using, calls, on_conflict)
-    if retries := {hex_id(slot) for slot, attempt in rows if attempt}:
-        insert_many(using, [call for call in calls if call.slot in retries], "replace")
+def insert_many(
+    using: str,
+    calls: Sequence[NewCall],
+    on_conflict: OnConflict | None,
+    meanwhile: Callable[[str, Sequence[Any]], None] | None = None,
+) -> None:
+    """Store calls in one statement. No two of them may have the same key.
 
-
-def _insert_rows(using: str, calls: Sequence[NewCall], on_conflict: OnConflict | None) -> list[Row]:
+    `meanwhile` may be handed the statement to run, where its answer is not needed.
+    """
     connection = connections[using]
     fields: list[Field[Any, Any]] = [FIELDS[name] for name in (*FILLED, *NewCall._fields)]
     select, params = dialect(connection).select_rows(
@@ -141,7 +141,11 @@ def _insert_rows(using: str, calls: Sequence[NewCall], on_conflict: OnConflict |
     )
     returning = ("slot", "attempt") if on_conflict == "keep" else ()
     text = _frame(using, on_conflict, returning).format(select)
-    return execute(connection, text, params, fetch=bool(returning))
+    if meanwhile and not returning:
+        return meanwhile(text, params)
+    rows = execute(connection, text, params, fetch=bool(returning))
+    if retries := {hex_id(slot) for slot, attempt in rows if attempt}:
+        insert_many(using, [call for call in calls if call.slot in retries], "replace")
 
 
 def hex_id(value: Any) -> str:

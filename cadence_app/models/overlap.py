@@ -1,0 +1,49 @@
+"""Lets the database run one statement while Python builds the next."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import get_ident
+from typing import Any, Self
+
+from cadence_app.models.compiled import execute
+from cadence_app.models.dialects import Connection
+
+
+class Overlap:
+    """Runs statements in order on the caller's connection, so inside the caller's transaction.
+
+    Any other query on that connection first waits for the statement in flight.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self._caller = connection, get_ident()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-insert")
+        self._in_flight: Future[Any] | None = None
+
+    def __enter__(self) -> Self:
+        self.connection.inc_thread_sharing()
+        self.connection.execute_wrappers.append(self._in_turn)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            self._thread.shutdown()
+            if kind is None:
+                self.wait()
+        finally:
+            self.connection.execute_wrappers.remove(self._in_turn)
+            self.connection.dec_thread_sharing()
+
+    def execute(self, text: str, params: Sequence[Any]) -> None:
+        self.wait()
+        self._in_flight = self._thread.submit(execute, self.connection, text, params, fetch=False)
+
+    def wait(self) -> None:
+        """Raises the statement's error, and again each time: the input might swallow it once."""
+        if self._in_flight:
+            self._in_flight.result()
+
+    def _in_turn(self, run: Callable[..., Any], *arguments: Any) -> Any:
+        if get_ident() == self._caller:
+            self.wait()
+        return run(*arguments)
