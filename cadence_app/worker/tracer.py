@@ -80,9 +80,11 @@ class GuardedTracer:
 
 def _not_started() -> Any:
     """What Celery's tracer returns for a task that raised `Ignore`."""
-    ignore = Ignore()
-    info = ExceptionInfo((Ignore, ignore, None), internal=True)
-    return trace_ok_t(info, TraceInfo(states.IGNORED, ignore), 0.0, None)
+    try:
+        raise Ignore()  # `ExceptionInfo` needs a traceback.
+    except Ignore as ignore:
+        info = ExceptionInfo(internal=True)
+        return trace_ok_t(info, TraceInfo(states.IGNORED, ignore), 0.0, None)
 
 
 class Reporter(TraceInfo):
