@@ -6,5 +6,4 @@ from cadence_app import HasDelays
 
 
 class Owner(HasDelays, models.Model):
-    objects = models.Manager["Owner"]()
     objects: ClassVar[models.Manager["Owner"]] = models.Manager()
