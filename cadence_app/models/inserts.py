@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import compress
 from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 from django.db import connections
 from django.db.models import Expression, Field
@@ -49,11 +51,15 @@ class NewCall(NamedTuple):
     reason: str | None
 
 
+def _uuid(value: str | UUID) -> UUID:
+    return UUID(value) if isinstance(value, str) else value
+
+
 FIELDS: dict[str, Any] = {field.name: field for field in DelayedCall._meta.concrete_fields}
 DEFAULTS = {name: f.get_default() for name, f in FIELDS.items() if name not in NewCall._fields}
 FILLED = {name: value for name, value in DEFAULTS.items() if value is not None}
 CONVERTERS = {
-    name: field.to_python
+    name: field.to_python if isinstance(field, Microseconds) else _uuid
     for name, field in FIELDS.items()
     if isinstance(field, Microseconds) or field.get_internal_type() == "UUIDField"
 }
@@ -90,8 +96,9 @@ def _frame(using: str, on_conflict: OnConflict | None, returning: tuple[str, ...
 
 
 @cache
-def _one_row(using: str, on_conflict: OnConflict | None) -> str:
-    values = [*map(literal, FILLED.values()), *["%s"] * len(NewCall._fields)]
+def _one_row(using: str, on_conflict: OnConflict | None, *given: bool) -> str:
+    """Half of a call's columns are usually NULL, and each parameter costs time at both ends."""
+    values = [*map(literal, FILLED.values()), *("%s" if each else "NULL" for each in given)]
     frame = _frame(using, on_conflict, SURVIVOR if on_conflict else ())
     return frame.format(f"VALUES ({', '.join(values)})")
 
@@ -111,7 +118,9 @@ def _instance(using: str, columns: dict[str, Any]) -> DelayedCall:
 def insert(using: str, new: NewCall, on_conflict: OnConflict) -> DelayedCall:
     """Store a call. Returns it, or the call that survives under its key."""
     connection, clash = connections[using], on_conflict if new.slot else None
-    rows = execute(connection, _one_row(using, clash), new, fetch=bool(clash), fixed=True)
+    given = [value is not None for value in new]
+    text, params = _one_row(using, clash, *given), list(compress(new, given))
+    rows = execute(connection, text, params, fetch=bool(clash), fixed=True)
     survivor = dict(zip(SURVIVOR, rows[0], strict=True)) if rows else {}
     if survivor.get("attempt"):
         return insert(using, new, "replace")  # A retry is not kept: the newer call supersedes it.
