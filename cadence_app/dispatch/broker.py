@@ -112,15 +112,21 @@ def _publish(producer: Any, letters: Sequence[Letter]) -> Returned:
     send = celery_app().amqp.send_task_message
     returned: Returned = []
     refusals: Counter[str] = Counter()
-    patient = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
+    patient: dict[str, Any] = {"retry": False, "timeout": TIMEOUT, "confirm_timeout": TIMEOUT}
+    # To find that a queue is declared already, kombu would copy and bind it for every message.
+    familiar = patient | {"declare": ()}
+    declared: set[int] = set()
     with producer.batch(PIPELINE):
         for letter in letters:
             queue = letter.route.queue
             if refusals and refusals[queue] >= REFUSALS_PER_QUEUE:
                 returned.append((letter, MessageNacked("The queue refused others just before.")))
                 continue
+            route = id(letter.route)
+            options = letter.route.publish | (familiar if route in declared else patient)
             try:
-                send(producer, letter.name, letter.message, **letter.route.publish | patient)
+                send(producer, letter.name, letter.message, **options)
+                declared.add(route)
             except REFUSED as error:
                 refusals[queue] += 1
                 returned.append((letter, error))
