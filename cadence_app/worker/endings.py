@@ -52,7 +52,7 @@ def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any], stored: str |
     try:
         if not targets.batch_size(task):
             args, kwargs = signature.args, signature.kwargs
-            text = payload.encode(task, args, kwargs, task.serializer)
+            text = payload.encoder(task)(args, kwargs)
             shape = targets.shape(len(args), *kwargs)
             columns |= {"payload": text, "size": len(text), "shape": shape}
         if changed := {key: value for key, value in changed.items() if key != "expires"}:
