@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 ROOT = Path(__file__).parent.parent
 
+INTERNAL_ERRORS = ("raised outside body", "Unrecoverable error", "A write about a call failed")
+"""How Celery and Cadence log an exception that is neither a target's nor a server's."""
+
 
 class Callers(BaseManager):
     """The near end of `python -m harness.site`."""
@@ -101,6 +104,11 @@ class Deployment:
     def logs(self) -> dict[str, str]:
         """Everything that each process has written, by the process's name."""
         return {p.log.stem: p.log.read_text(errors="replace") for p in self.processes}
+
+    def internal_errors(self) -> list[str]:
+        """Rescue makes up for most of these, so only the logs show them."""
+        lines = "".join(self.logs().values()).splitlines()
+        return [line for line in lines if any(mark in line for mark in INTERNAL_ERRORS)]
 
     def _worker(self, app: str, *options: str, **env: str) -> Process:
         name = self._name("worker")

@@ -3,6 +3,7 @@
 import argparse
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -35,6 +36,8 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=20_000, help="calls to arm (default 20,000)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     options = parser.parse_args()
+    # Leave through the blocks below, or the servers and workers would outlive this process.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     print(f"Soaking {options.count:,} calls with seed {options.seed}.", flush=True)
     with (
         Postgres() as postgres,
@@ -67,7 +70,11 @@ def soak(site: Deployment, postgres: Postgres, redis: Redis, count: int, seed: i
         wait_for(lambda: not unfinished(caller), "the calls", timeout=DRAINS_WITHIN, interval=1)
     starts = site.record.starts()
     findings = Audit(ledger, starts, site.record.ends()).findings()
-    others = {"rows left unfinished": unfinished(caller), "crashes": len(chaos.casualties())}
+    others = {
+        "rows left unfinished": unfinished(caller),
+        "crashes": len(chaos.casualties()),
+        "internal errors logged": len(site.internal_errors()),
+    }
     for name, figure in (figures(ledger, findings, starts) | others).items():
         print(f"{name:<44}{figure:>7,}")
     print(f"{'seconds':<44}{time.monotonic() - began:>7.0f}")

@@ -45,6 +45,8 @@ def deploy(request, postgres, broker):
             return stack.enter_context(site)
 
         yield deploy
+        for site in request.node.stash.get(DEPLOYMENTS, []):
+            assert site.internal_errors() == []
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def test_cancel_overdue_and_failure_are_exact_for_each_call_of_a_queued_batch(si
     reaches(caller, calls["cancelled"], "sent")
     assert caller.cancel(calls["cancelled"].id) is True
     wait_for(lambda: time.time() > calls["overdue"].due + 3, "one call to be overdue")
-    site.worker()
+    site.worker(concurrency=1)  # A second child could start one of them from a probe.
 
     assert settled(caller) == {"done": 2, "cancelled": 1, "dropped": 1, "failed": 1}
     assert starts_by_label(record) == {"good": 1, "also good": 1, "bad": 2}
