@@ -32,21 +32,30 @@ def broker(redis):
 
 
 @pytest.fixture
-def deploy(request, postgres, broker):
+def watch(request):
+    """Takes a deployment into the test's care: its logs are checked, and it is stopped."""
+    sites = request.node.stash.setdefault(DEPLOYMENTS, [])
+    with ExitStack() as stack:
+
+        def watch(site):
+            sites.append(stack.enter_context(site))
+            return site
+
+        yield watch
+        assert [error for site in sites for error in site.internal_errors()] == []
+
+
+@pytest.fixture
+def deploy(postgres, broker, watch):
     """Makes a deployment, with no process started yet."""
     postgres.revive()
     broker.revive()
-    with ExitStack() as stack:
 
-        def deploy(cadence=QUICK, env=None, **celery):
-            database = postgres.create_database(f"site_{uuid4().hex}", template="migrated")
-            site = Deployment(database, broker.url, cadence=cadence, celery=celery, env=env)
-            request.node.stash.setdefault(DEPLOYMENTS, []).append(site)
-            return stack.enter_context(site)
+    def deploy(cadence=QUICK, env=None, **celery):
+        database = postgres.create_database(f"site_{uuid4().hex}", template="migrated")
+        return watch(Deployment(database, broker.url, cadence=cadence, celery=celery, env=env))
 
-        yield deploy
-        for site in request.node.stash.get(DEPLOYMENTS, []):
-            assert site.internal_errors() == []
+    return deploy
 
 
 @pytest.fixture
