@@ -1,13 +1,14 @@
 """Publishes on connections of Cadence's own, which confirm where they can and never hang."""
 
 import os
+import struct
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from amqp.exceptions import ChannelError, MessageNacked
+from amqp.exceptions import ChannelError, FrameSyntaxError, MessageNacked
 from celery import Celery
 from kombu import Connection, Producer
 from kombu.exceptions import EncodeError, SerializerNotInstalled
@@ -22,8 +23,11 @@ REDECLARE_SECONDS = 30
 PIPELINE = 1000
 REFUSALS_PER_QUEUE = 3
 
-#: No broker would take the message.
-UNFIT = (EncodeError, SerializerNotInstalled)
+#: The message cannot be written: its body, or a header or priority that the protocol lacks.
+UNFIT = (
+    *(EncodeError, SerializerNotInstalled, FrameSyntaxError, struct.error),
+    *(TypeError, KeyError, ValueError, OverflowError),
+)
 #: The broker works, but would not take the message: its queue is full, say.
 REFUSED = (MessageNacked, ChannelError)
 
@@ -130,7 +134,9 @@ def _publish(producer: Any, letters: Sequence[Letter]) -> Returned:
             except REFUSED as error:
                 refusals[queue] += 1
                 returned.append((letter, error))
-            except (*UNFIT, TypeError, KeyError) as error:
+            except OSError:
+                raise  # A certificate's error is also a `ValueError`.
+            except UNFIT as error:
                 returned.append((letter, error))
     return returned
 

@@ -1,13 +1,17 @@
+import time
+from datetime import date
 from uuid import uuid4
 
 import kombu
 import pytest
+from kombu.utils import json
 
 from harness.servers import RabbitMQ
 from harness.waiting import wait_for
 from tests.system.support import (
     NOW,
     SECOND,
+    aware,
     labelled,
     once_each,
     outlast,
@@ -66,6 +70,26 @@ def test_a_queue_that_rejects_publishes_loses_no_call(deploy, broker, queue):
 
     assert settled(caller) == {"done": 15}
     assert starts_by_label(site.record) == once_each(labelled(15))
+
+
+def test_calls_that_amqp_cannot_carry_fail_and_hold_up_no_other(site, caller, record):
+    unfit = [
+        {"headers": {"tenant": uuid4()}},
+        {"headers": {"day": date(2027, 1, 1)}},
+        {"headers": {"huge": 2**70}},
+        {"headers": {"k" * 300: 1}},
+        *({"priority": priority} for priority in ("5", 1000, -1)),
+    ]
+    for options in unfit:
+        call = caller.delay("work", "unfit", after=3600 * SECOND)
+        caller.overwrite(call.id, options=json.dumps(options))
+        caller.reschedule(call.id, aware(time.time() + 3))
+    caller.delay_many("work", labelled(5), after=3 * SECOND)
+    site.sweeper()
+    site.worker()
+
+    assert settled(caller) == {"done": 5, "failed": len(unfit)}
+    assert starts_by_label(record) == once_each(labelled(5))
 
 
 def test_arming_does_not_wait_on_a_frozen_broker(broker, worker, caller, record):
