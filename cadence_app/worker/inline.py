@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from celery.app.trace import build_tracer
+from celery.app.trace import _install_stack_protection, build_tracer
 from celery.result import denied_join_result
 
 from cadence_app import targets
@@ -22,6 +22,8 @@ def deliver(message: Message) -> None:
     else:
         delivery = {"routing_key": message.routing_key, "priority": message.priority}
         request = {**message.headers, **links, "is_eager": True, "delivery_info": delivery}
+        # As a worker does, or a task's own `__call__` would hide the request from `retry()`.
+        _install_stack_protection()
         plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
         with denied_join_result():
             GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
