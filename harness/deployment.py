@@ -1,6 +1,7 @@
 """`harness.site` as real processes on one database and one broker."""
 
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 
 ROOT = Path(__file__).parent.parent
 
-INTERNAL_ERRORS = ("raised outside body", "Unrecoverable error", "A write about a call failed")
+INTERNAL_ERROR = re.compile(
+    "raised outside body|Unrecoverable error|A write about a call failed"
+    "|Task handler raised error: (?!WorkerLostError|TimeLimitExceeded)"
+)
 """How Celery and Cadence log an exception that is neither a target's nor a server's."""
 
 
@@ -108,7 +112,7 @@ class Deployment:
     def internal_errors(self) -> list[str]:
         """Rescue makes up for most of these, so only the logs show them."""
         lines = "".join(self.logs().values()).splitlines()
-        return [line for line in lines if any(mark in line for mark in INTERNAL_ERRORS)]
+        return [line for line in lines if INTERNAL_ERROR.search(line)]
 
     def _worker(self, app: str, *options: str, **env: str) -> Process:
         name = self._name("worker")

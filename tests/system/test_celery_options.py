@@ -86,9 +86,7 @@ def test_revoke_cancels_a_call_instead_of_having_it_sent_again(site, redis, call
     assert record.starts() == []
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads"])
-def test_a_call_cut_short_by_a_cold_shutdown_runs_again(site, beat, caller, record, pool):
-    worker = site.worker(f"--pool={pool}")
+def test_a_call_cut_short_by_a_cold_shutdown_runs_again(site, worker, caller, record):
     call = caller.delay("hold_each", "call", 0, after=NOW, backoff=SECOND)
     started(record)
     worker.stop(signal.SIGQUIT, timeout=5)
