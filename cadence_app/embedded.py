@@ -16,7 +16,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from queue import Empty
 from typing import Any
 
@@ -94,6 +94,14 @@ def _open(url: str) -> Engine:
     return engine
 
 
+def _trim_log(engine: Engine) -> None:
+    """SQLite starts its log afresh only at a moment when nobody reads, which may never come."""
+    with suppress(FileNotFoundError):
+        if os.path.getsize(f"{engine.url.database}-wal") > 2 * _WAL_BYTES:
+            with engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
 class Channel(sqla.Channel):
     """kombu's SQL channel, with a session per operation and no consumed rows left behind."""
 
@@ -108,6 +116,7 @@ class Channel(sqla.Channel):
                 _engines[url] = _open(url)
             with Session(_engines[url]) as self._session:
                 yield self._session
+            _trim_log(_engines[url])
 
     def _get_or_create(self, queue: str) -> Any:
         try:
