@@ -8,6 +8,7 @@ from django.core import checks
 from django.core.checks import CheckMessage, Error
 from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
+from django.db.models import ForeignKey
 
 from cadence_app import conf, health
 from cadence_app.models import DelayedCall
@@ -18,7 +19,7 @@ from cadence_app.targets import celery_app
 @checks.register()
 def check_set_up(**_: Any) -> list[CheckMessage]:
     wrong = [Error(problem, fix, id="cadence.E001") for problem, fix in conf.mistakes()]
-    return [*wrong, *_celery(), *_database()]
+    return [*wrong, *_celery(), *_database(), *_relations()]
 
 
 def _celery() -> Iterator[CheckMessage]:
@@ -61,6 +62,17 @@ def _database() -> Iterator[CheckMessage]:
             "Make your router's db_for_write and allow_migrate agree about cadence_app.",
             id="cadence.E006",
         )
+
+
+def _relations() -> Iterator[CheckMessage]:
+    for relation in DelayedCall._meta.get_fields(include_hidden=True):
+        field = relation.remote_field
+        if isinstance(field, ForeignKey) and getattr(field, "db_constraint", True):
+            yield Error(
+                f"{field} is a foreign key to DelayedCall, whose rows are pruned.",
+                "Keep call.id in a UUIDField, use HasDelays, or pass db_constraint=False.",
+                id="cadence.E007",
+            )
 
 
 @checks.register(checks.Tags.database)

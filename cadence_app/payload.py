@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import Task
 from kombu import Exchange, Queue
+from kombu.serialization import registry
 from kombu.utils import json
 
 from cadence_app.conf import conf
@@ -18,6 +19,19 @@ MAX_OPTIONS = 16_384
 SCALARS = frozenset({int, str, float, bool, type(None)})
 TIMING = ("eta", "countdown", "expires")
 IDENTITY = ("task_id", "retries", "chord", "chain", "group_id")
+_SECONDS = (lambda value: type(value) in (int, float) and value >= 0, "a number of seconds")
+#: Options that would otherwise fail only when the call is due.
+RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "priority": (lambda value: isinstance(value, int) and 0 <= value <= 255, "0 to 255"),
+    "time_limit": _SECONDS,
+    "soft_time_limit": _SECONDS,
+    "headers": (lambda value: isinstance(value, dict), "a dict"),
+    "queue": (lambda value: isinstance(value, str) and value.isprintable(), "a queue's name"),
+    "serializer": (
+        lambda value: str(value) in registry.name_to_type,
+        'a known one, such as "json"',
+    ),
+}
 
 # `JSONEncoder.encode` would build this anew for every call. `_measure` catches cycles beforehand.
 _chunks = c_make_encoder(
@@ -62,12 +76,6 @@ def encoder(
     return encode
 
 
-def encode(
-    task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None
-) -> str:
-    return encoder(task, serializer)(args, kwargs)
-
-
 def encode_options(options: Mapping[str, Any]) -> str | None:
     given = {key: value for key, value in options.items() if value is not None}
     for key in given:
@@ -81,6 +89,8 @@ def encode_options(options: Mapping[str, Any]) -> str | None:
             )
         if isinstance(given[key], Queue | Exchange):
             given[key] = given[key].name
+        if key in RULES and not RULES[key][0](given[key]):
+            raise InvalidCall(f"The signature's {key} is {given[key]!r:.80}. Give {RULES[key][1]}.")
     if not given:
         return None
     _measure(list(given.values()), MAX_OPTIONS, "The signature's options")

@@ -25,6 +25,10 @@ def require_writable(action: str) -> None:
 class read_only:
     """A context manager, and a decorator for plain and async functions."""
 
+    def __init__(self, *mistake: object) -> None:
+        if mistake:
+            raise TypeError("As a decorator it needs its parentheses: @read_only().")
+
     def __enter__(self) -> None:
         _depth.set(_depth.get() + 1)
 

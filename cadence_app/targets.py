@@ -4,8 +4,7 @@ import json
 from functools import cache, lru_cache
 from typing import Any
 
-from celery import Celery, Task, signals
-from celery._state import get_current_app
+from celery import Celery, Task, _state, signals
 from celery.fixups.django import DjangoFixup
 
 from cadence_app.conf import conf
@@ -15,7 +14,9 @@ FORWARD = "cadence_app.forward"
 
 
 def celery_app() -> Celery:
-    return get_current_app()
+    """The project's application. A client for another service, made later, becomes "current"."""
+    first = _state.default_app
+    return first if first is not None and first._config_source else _state.get_current_app()
 
 
 def current_name(name: str) -> str:

@@ -15,6 +15,7 @@ import time_machine
 from django.db.models import Min
 
 from cadence_app import clock, databases, local, targets, ticket
+from cadence_app.calls import times
 from cadence_app.conf import conf
 from cadence_app.dispatch.sweep import sweep
 from cadence_app.local import LocalBroker, Message
@@ -30,7 +31,7 @@ class Timeline:
     """Stops the clock, at `start` or now. It moves only when the test moves it."""
 
     def __init__(self, start: datetime | None = None) -> None:
-        self._now = clock.now() if start is None else clock.instant(start)
+        self._now = clock.now() if start is None else times.moment("start", start)
         self._broker = LocalBroker()
 
     def __enter__(self) -> Self:
@@ -89,7 +90,7 @@ class Timeline:
         inline.deliver(message)
 
     def _next_event(self) -> int:
-        times = [message.eta for message in self.messages if _ours(message)]
+        events = [message.eta for message in self.messages if _ours(message)]
         for alias in databases.aliases():
             for state in (State.PENDING, State.SENT, State.RUNNING):
                 live = DelayedCall.objects.using(alias).filter(
@@ -97,8 +98,8 @@ class Timeline:
                 )
                 if first := live.aggregate(first=Min("wake_at"))["first"]:
                     wake = clock.instant(first)
-                    times.append(wake if wake > self._now else self._now + conf().discreteness)
-        return min(times, default=clock.LATEST)
+                    events.append(wake if wake > self._now else self._now + conf().discreteness)
+        return min(events, default=clock.LATEST)
 
     def _move_to(self, instant: int) -> None:
         # Whole seconds first: time-machine takes a float, which would round the microseconds.
@@ -113,6 +114,8 @@ def _ours(message: Message) -> bool:
 
 
 def _span(by: timedelta | None, parts: dict[str, float]) -> int:
+    if not isinstance(by, timedelta | None):
+        raise TypeError(f"Got {by!r}. Give a timedelta, or its keywords, such as seconds=60.")
     span = clock.span((by or timedelta()) + timedelta(**parts))
     if span < 0:
         raise ValueError("A timeline only moves forward.")

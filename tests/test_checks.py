@@ -6,6 +6,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
 from cadence_app import checks
+from tests.sample.models import Reminder
 from tests.sample.tasks import batch, note
 from tests.support import arm
 
@@ -71,3 +72,9 @@ def test_a_router_that_forbids_the_table_is_named(settings):
 
     settings.DATABASE_ROUTERS = [Router()]
     assert [message[:12] for message in found()] == ["cadence.E006"]
+
+
+def test_a_foreign_key_to_a_call_is_named(monkeypatch):
+    monkeypatch.setattr(Reminder._meta.get_field("call"), "db_constraint", True)
+    [message] = found()
+    assert message.startswith("cadence.E007 sample.Reminder.call")

@@ -105,7 +105,9 @@ class Promises(RuleBasedStateMachine):
             call_id = call.id
             assert call.created == (waiting is None)
         assert waiting in (None, call_id)
-        if waiting is None or on_conflict == "replace" or self.calls[waiting].starts:
+        old = self.calls.get(waiting)
+        doomed = old and old.overdue and old.due + old.overdue < self.timeline.now
+        if old is None or on_conflict == "replace" or old.starts or doomed:
             self.calls[call_id] = Call(key, label, self.timeline.now + after, overdue, fails)
         if then_sweep:
             self.sweep()

@@ -58,8 +58,8 @@ def test_bulk_paths_take_the_same_statements_at_any_size(timeline, count):
     assert len(statements(lambda: arm_many(count))) == 1
     assert len(statements(lambda: arm_many(count, keyed=True))) == 1
     assert len(statements(calls.run_now)) == 1
-    assert len(statements(calls.filter(key__startswith="k:").cancel)) == 2
-    assert len(statements(calls.replay)) == 2
+    assert len(statements(calls.filter(key__startswith="k:").cancel)) == 1
+    assert len(statements(calls.replay)) == 1
     assert len(statements(Document.objects.all().delete)) == 1
 
 
@@ -109,3 +109,9 @@ def test_the_sweep_the_guard_and_cancel_use_indexes(timeline, analysed):
     assert all("cadence_wake" in plan(sql) or "cadence_finished" in plan(sql) for sql in swept)
     assert len(swept) >= 5
     assert [line for sql in swept + others for line in scans(plan(sql))] == []
+
+
+def test_one_key_repeated_in_bulk_takes_one_statement(timeline):
+    repeats = (Delay(note.s(n), after=HOUR, overdue=None, key="k") for n in range(1000))
+    assert len(statements(lambda: delay_many(repeats))) == 1
+    assert calls.get().args == (999,)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 from uuid import UUID
 
 from django.db import connections, transaction
@@ -91,9 +91,7 @@ class Chunk:
 
     def _empty(self) -> None:
         self.plain: list[NewCall] = []
-        # A statement can touch a row once. A key's nth appearance goes in the nth round.
-        self.rounds: list[dict[OnConflict, list[NewCall]]] = []
-        self.appearances: dict[str, int] = {}
+        self.keyed: dict[str, tuple[NewCall, OnConflict]] = {}
         self.count = self.size = 0
 
     def add(self, new: NewCall, on_conflict: OnConflict) -> None:
@@ -102,11 +100,11 @@ class Chunk:
             self.plain.append(new)
         elif new.slot is None:
             self.plain.append(new)
-        else:
-            turn = self.appearances[new.slot] = self.appearances.get(new.slot, -1) + 1
-            if turn == len(self.rounds):
-                self.rounds.append({"replace": [], "keep": []})
-            self.rounds[turn][on_conflict].append(new)
+        # A statement can touch a row once, so a key's armings are folded into the one that wins.
+        elif on_conflict == "replace" or (earlier := self.keyed.get(new.slot)) is None:
+            self.keyed[new.slot] = new, on_conflict
+        elif earlier[0].too_late_already():
+            self.keyed[new.slot] = new, earlier[1]
         self.count += 1
         self.size += new.size
         if self.count >= CHUNK_CALLS or self.size >= CHUNK_BYTES:
@@ -118,12 +116,13 @@ class Chunk:
             ids = [new.id for new in self.plain] if len(self.plain) <= near.MOST else None
             near.on_commit(self.alias, min(map(attrgetter("due_at"), self.plain)), ids)
             insert(self.plain, None)
-        for turn in self.rounds:
-            for on_conflict, calls in turn.items():
-                if calls:
-                    near.on_commit(self.alias, min(map(_earliest, calls)), None)
-                    # In one order everywhere, so that two such statements cannot deadlock.
-                    insert(sorted(calls, key=attrgetter("slot")), on_conflict)
+        # Sorted, so that two such statements lock their keys in one order.
+        keyed = [self.keyed[slot] for slot in sorted(self.keyed)]
+        for on_conflict in get_args(OnConflict):
+            if calls := [new for new, how in keyed if how == on_conflict]:
+                near.on_commit(self.alias, min(map(_earliest, calls)), None)
+                insert(calls, on_conflict)
+        self.overlap.note_savepoint()
         self._empty()
 
 

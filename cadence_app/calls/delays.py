@@ -1,7 +1,9 @@
 """`instance.delays`: the calls that belong to one model instance."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from decimal import MAX_PREC, Context, Decimal
 from functools import partial
 from typing import Any, Unpack
 
@@ -20,20 +22,34 @@ from cadence_app.models.queryset import CallQuerySet
 from cadence_app.readonly import require_writable
 
 
+def owning_model(model: type[models.Model]) -> Any:
+    """The model whose rows own the calls: the same through a proxy or a subclass."""
+    concrete = model._meta.concrete_model or model
+    for parent in concrete._meta.parents:
+        if hasattr(parent, "delays"):
+            return owning_model(parent)
+    return concrete
+
+
 def owner_of(instance: models.Model, home: str) -> str:
-    """Such as `orders.order:17`: the same through a proxy or a subclass."""
-    meta: Any = (instance._meta.concrete_model or type(instance))._meta
-    while meta.pk.remote_field and meta.pk.remote_field.parent_link:
-        meta = meta.pk.related_model._meta
-    if not instance._is_pk_set():
+    """Such as `orders.order:17`."""
+    meta = owning_model(type(instance))._meta
+    parts = [field.to_python(getattr(instance, field.attname)) for field in meta.pk_fields]
+    if None in parts:
         raise InvalidCall(f"This {meta.label} has no primary key. Save it before using its delays.")
+    texts = [_canonical(part) for part in parts]
     database = "" if home == DEFAULT_DB_ALIAS else f"@{home}"
-    pk = instance.pk
-    if isinstance(pk, tuple):
-        pk = [str(field.to_python(part)) for field, part in zip(meta.pk.fields, pk, strict=True)]
-    else:
-        pk = meta.pk.to_python(pk)
+    pk = texts[0] if len(texts) == 1 else json.dumps(texts)
     return keys.checked("owner", f"{meta.label_lower}{database}:{pk}")
+
+
+def _canonical(value: Any) -> str:
+    """One text for the ways of writing a value that the database takes as equal."""
+    if isinstance(value, datetime):
+        return clock.to_datetime(clock.instant(value)).isoformat()
+    if isinstance(value, Decimal):
+        return f"{value.normalize(Context(prec=MAX_PREC)):f}"
+    return str(value)
 
 
 def calls_alias(instance: models.Model, home: str) -> str:

@@ -47,6 +47,8 @@ class Drafter:
         self.task = task = None if delay.remote else _task(name)
         given = delay.signature["options"]
         self.options = payload.encode_options(given) if given else None
+        if given and targets.batch_size(task) and (given.get("link") or given.get("link_error")):
+            raise InvalidCall(f"{name} takes batches, so one call of it can have no link.")
         # None if the arguments can affect it.
         self.route = _routed(name, routes.fixed_route, task, self.options)
         self.encode = payload.encoder(task, given.get("serializer"))
@@ -113,8 +115,9 @@ class Drafter:
 
 def _task_name(signature: Any) -> str:
     if not isinstance(signature, Signature):
+        given = "task" if isinstance(signature, Task) else type(signature).__name__
         raise InvalidCall(
-            f"Got a {type(signature).__name__} where a signature belongs. "
+            f"Got a {given} where a signature belongs. "
             'Write task.s(arguments), or signature("its.name", args=[...]).'
         )
     if kind := signature["subtask_type"]:

@@ -8,11 +8,19 @@ from django.db.models.signals import class_prepared, post_delete, pre_delete
 from django.dispatch import receiver
 
 from cadence_app import clock
-from cadence_app.calls.delays import Delays, calls_alias, cancel_after_commit, owner_of
+from cadence_app.calls.delays import (
+    Delays,
+    calls_alias,
+    cancel_after_commit,
+    owner_of,
+    owning_model,
+)
 from cadence_app.models import DelayedCall, transitions
 from cadence_app.readonly import require_writable
 
 OWNERS_PER_STATEMENT = 900
+
+_watched: set[type[models.Model]] = set()
 
 
 class HasDelays:
@@ -27,16 +35,23 @@ class HasDelays:
 
 
 @receiver(class_prepared)
-def _watch(sender: type[models.Model], **_: Any) -> None:
-    # Model by model: a receiver for all would stop Django's fast deletes everywhere.
+def _on_new_model(sender: type[models.Model], **_: Any) -> None:
     # A migration's models are left out, as Cadence's table may not exist yet.
-    if not issubclass(sender, HasDelays) or sender.__module__ == "__fake__":
-        return
-    # A subclass's calls belong to its parent, whose own deletion is announced unless it is kept.
-    concrete = sender._meta.concrete_model or sender
-    if not any(issubclass(parent, HasDelays) for parent in concrete._meta.parents):
-        pre_delete.connect(_note, sender)
-        post_delete.connect(_cancel_noted, sender)
+    if issubclass(sender, HasDelays) and sender.__module__ != "__fake__":
+        # A subclass's deletion also announces its parent's, unless it keeps the parent.
+        _watch(owning_model(sender))
+    elif sender._meta.proxy and sender._meta.concrete_model in _watched:
+        _watch(sender)
+
+
+def _watch(model: type[models.Model]) -> None:
+    """Model by model: a receiver for all would stop Django's fast deletes everywhere."""
+    _watched.add(model)
+    pre_delete.connect(_note, model)
+    post_delete.connect(_cancel_noted, model)
+    for subclass in model.__subclasses__():
+        if subclass._meta.proxy:
+            _watch(subclass)
 
 
 def _noted(using: str) -> dict[str, list[str]]:

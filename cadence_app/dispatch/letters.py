@@ -127,6 +127,8 @@ class Composer:
             task_id, args, kwargs = str(uuid7()), [[call.id for call in calls]], {}
             # They were routed to one queue when armed, so any of them can speak for the rest.
             route = route or routes.route(name, task, last.options, *json.loads(last.payload))
+            # Nobody knows its task id, and a result backend could not store its calls.
+            route = route._replace(message=route.message | {"ignore_result": True})
         else:
             task_id, (args, kwargs) = last.id, json.loads(last.payload)
         if last.remote:

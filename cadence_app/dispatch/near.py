@@ -63,7 +63,9 @@ def on_commit(alias: str, due: int, ids: Sequence[str] | None) -> None:
         return
     commit = getattr(connection, "cadence_commit", None)  # type: ignore[assignment]
     # Django replaces its list of hooks whenever it runs or discards any.
-    if commit is None or commit.hooks is not connection.run_on_commit:
+    # A TestCase runs only those that were added while it was capturing them.
+    in_test = connection.atomic_blocks[0]._from_testcase
+    if commit is None or commit.hooks is not connection.run_on_commit or in_test:
         commit = connection.cadence_commit = Commit(alias, connection.run_on_commit)
         connection.on_commit(commit)
     commit.add(due, ids)

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from django.db import Error
+from django.db import Error, connections
 
 from cadence_app import clock, databases, local
 from cadence_app.conf import conf
@@ -52,7 +52,10 @@ class Sweep:
         try:
             turn = self._sign_in()
         except Error:
-            turn = self._sign_in()  # The first try found a connection that had died while idle.
+            # The connection may have died while idle. A worker's own has been closed already.
+            if not connections[self.alias].in_atomic_block:
+                connections[self.alias].close()
+            turn = self._sign_in()
         if unless_recent and not turn:
             return 0
         count = 0

@@ -97,6 +97,10 @@ class DelayedCall(models.Model):
     def __str__(self) -> str:
         return f"{self.task}[{self.id}]"
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """An instance may be stale, and writing it back could undo a cancel or a start."""
+        raise TypeError("A call cannot be saved. Use delay(), reschedule() or cancel().")
+
     @property
     def args(self) -> tuple[Any, ...]:
         return tuple(json.loads(self.payload)[0])

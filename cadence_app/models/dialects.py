@@ -18,6 +18,8 @@ class Dialect:
     among: str
     #: SQL for a UUID column as text, with its dashes.
     id_text: str
+    #: Given an UPDATE and a condition: numbers that add up to the changed rows that now meet it.
+    count_changed: str
     #: SQL for the database's own time, in seconds since the epoch.
     now: str
     #: SQL that is true on a copy that cannot be written.
@@ -57,6 +59,7 @@ def _json(values: Any) -> str:
 class PostgreSQL(Dialect):
     among = "{} = ANY(%s::uuid[])"
     id_text = "{}::text"
+    count_changed = "WITH changed AS ({} RETURNING state) SELECT count(*) FROM changed WHERE {}"
     now = "EXTRACT(EPOCH FROM clock_timestamp())"
     is_replica = "current_setting('transaction_read_only')::boolean"
     joins_updates = True
@@ -102,6 +105,7 @@ class SQLite(Dialect):
     id_text = " || '-' || ".join(
         f"substr({{0}}, {part})" for part in ("1, 8", "9, 4", "13, 4", "17, 4", "21")
     )
+    count_changed = "{} RETURNING {}"
     now = "(julianday('now') - 2440587.5) * 86400"
     is_replica = "0"
     joins_updates = False

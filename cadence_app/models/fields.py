@@ -1,10 +1,14 @@
 """Columns that mean the same on every database and under every time zone setting."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from django.core.exceptions import FieldError
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Expression
 from django.db.models.lookups import StartsWith
 from django.utils.dateparse import parse_duration
 
@@ -31,6 +35,32 @@ class Microseconds(Field):
 
     def from_db_value(self, value: int | None, *_: Any) -> Any:
         return self.to_python(value)
+
+    def get_lookup(self, lookup_name: str) -> Any:
+        lookup: Any = super().get_lookup(lookup_name)
+        return lookup and _refusing_native_times(lookup)
+
+
+@cache
+def _refusing_native_times(lookup: Any) -> Any:
+    """SQLite would compare the integer with a native time as text, and answer wrongly."""
+
+    def get_prep_lookup(self: Any) -> Any:
+        for side in self.rhs if isinstance(self.rhs, list | tuple) else [self.rhs]:
+            if isinstance(side, Expression) and any(map(_is_native_time, side.flatten())):
+                raise FieldError(
+                    "A call's times are stored as integers, and cannot be compared with the "
+                    "database's own. Give a datetime or timedelta, such as timezone.now()."
+                )
+        return lookup.get_prep_lookup(self)
+
+    return type(lookup.__name__, (lookup,), {"get_prep_lookup": get_prep_lookup})
+
+
+def _is_native_time(expression: Any) -> bool:
+    with suppress(AttributeError, FieldError):
+        return isinstance(expression.output_field, models.DateField | models.DurationField)
+    return False
 
 
 class InstantField(Microseconds):

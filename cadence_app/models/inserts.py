@@ -12,7 +12,7 @@ from django.db.models.base import ModelState
 
 from cadence_app.models import transitions
 from cadence_app.models.call import DelayedCall
-from cadence_app.models.compiled import assignments, execute, literal, table
+from cadence_app.models.compiled import assignments, execute, expressions, literal, table
 from cadence_app.models.dialects import Connection, dialect
 from cadence_app.models.fields import Microseconds
 
@@ -50,6 +50,10 @@ class NewCall(NamedTuple):
     finished_at: int | None
     reason: str | None
 
+    def too_late_already(self) -> bool:
+        bounds = (self.expires_at, self.overdue and self.due_at + self.overdue)
+        return any(bound is not None and bound < self.armed_at for bound in bounds)
+
 
 def _uuid(value: str | UUID) -> UUID:
     return UUID(value) if isinstance(value, str) else value
@@ -84,7 +88,7 @@ def _columns(connection: Connection, names: Sequence[str]) -> str:
 
 @cache
 def _frame(using: str, on_conflict: OnConflict | None, returning: tuple[str, ...]) -> str:
-    """The INSERT, with `{}` in place of its rows."""
+    """The INSERT, with `{}` in place of its rows. It returns `keep_until` last."""
     connection = connections[using]
     columns = _columns(connection, [*FILLED, *NewCall._fields])
     text = f"INSERT INTO {table(connection)} ({columns}) {{}}"
@@ -92,7 +96,9 @@ def _frame(using: str, on_conflict: OnConflict | None, returning: tuple[str, ...
         rule = transitions.replace if on_conflict == "replace" else transitions.keep
         text += " ON CONFLICT (slot, lane) WHERE lane IS NOT NULL AND slot IS NOT NULL"
         text += f" DO UPDATE SET {assignments(connection, rule(Incoming)).text}"
-    return f"{text} RETURNING {_columns(connection, returning)}" if returning else text
+    if not returning:
+        return text
+    return f"{text} RETURNING {expressions(connection, *returning, transitions.keep_until()).text}"
 
 
 @cache
@@ -121,13 +127,13 @@ def insert(using: str, new: NewCall, on_conflict: OnConflict) -> DelayedCall:
     given = [value is not None for value in new]
     text, params = _one_row(using, clash, *given), list(compress(new, given))
     rows = execute(connection, text, params, fetch=bool(clash), fixed=True)
-    survivor = dict(zip(SURVIVOR, rows[0], strict=True)) if rows else {}
-    if survivor.get("attempt"):
-        return insert(using, new, "replace")  # A retry is not kept: the newer call supersedes it.
+    survivor = dict(zip(SURVIVOR, rows[0][:-1], strict=True)) if rows else {}
     if survivor.get("armings", 1) == 1:
         call = _instance(using, DEFAULTS | new._asdict())
         call.created = True
         return call
+    if clash == "keep" and rows[0][-1] < new.armed_at:
+        return insert(using, new, "replace")
     known = ("key", "owner", "name", *(transitions.REPLACED if clash == "replace" else ()))
     return _instance(using, {name: getattr(new, name) for name in known} | survivor)
 
@@ -148,13 +154,14 @@ def insert_many(
         [*((value,) for value in FILLED.values()), *zip(*calls, strict=True)],
         [str(field.cast_db_type(connection)) for field in fields],
     )
-    returning = ("slot", "attempt") if on_conflict == "keep" else ()
+    returning = ("slot", "armings") if on_conflict == "keep" else ()
     text = _frame(using, on_conflict, returning).format(select)
     if meanwhile and not returning:
         return meanwhile(text, params)
     rows = execute(connection, text, params, fetch=bool(returning))
-    if retries := {hex_id(slot) for slot, attempt in rows if attempt}:
-        insert_many(using, [call for call in calls if call.slot in retries], "replace")
+    now = calls[0].armed_at
+    if spent := {hex_id(slot) for slot, armings, until in rows if armings > 1 and until < now}:
+        insert_many(using, [call for call in calls if call.slot in spent], "replace")
 
 
 def hex_id(value: Any) -> str:

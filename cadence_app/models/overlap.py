@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from threading import get_ident
 from typing import Any, Self
 
+from django.db.transaction import TransactionManagementError
+
 from cadence_app.models.compiled import execute
 from cadence_app.models.dialects import Connection
 
@@ -19,6 +21,8 @@ class Overlap:
         self.connection, self._caller = connection, get_ident()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-insert")
         self._in_flight: Future[Any] | None = None
+        self._savepoints = list(connection.savepoint_ids)
+        self._witnesses: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
         self.connection.inc_thread_sharing()
@@ -30,6 +34,7 @@ class Overlap:
             self._thread.shutdown()
             if kind is None:
                 self.wait()
+                self._check_savepoints()
         finally:
             self.connection.execute_wrappers.remove(self._in_turn)
             self.connection.dec_thread_sharing()
@@ -42,6 +47,20 @@ class Overlap:
         """Raises the statement's error, and again each time: the input might swallow it once."""
         if self._in_flight:
             self._in_flight.result()
+
+    def note_savepoint(self) -> None:
+        """Call after a write. Inside an input's own savepoint, the input could roll it back."""
+        if self.connection.savepoint_ids != self._savepoints:
+            self._witnesses.append(lambda: None)
+            self.connection.on_commit(self._witnesses[-1])
+
+    def _check_savepoints(self) -> None:
+        # Django discards the hooks of a savepoint that is rolled back.
+        if not {hook[1] for hook in self.connection.run_on_commit}.issuperset(self._witnesses):
+            raise TransactionManagementError(
+                "The input rolled back an atomic block in which it had yielded, and so undid "
+                "other calls too. Nothing was armed. Yield outside the block."
+            )
 
     def _in_turn(self, run: Callable[..., Any], *arguments: Any) -> Any:
         if get_ident() == self._caller:

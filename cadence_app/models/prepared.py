@@ -27,7 +27,6 @@ class Session:
         self.direct: bool | None = None if allowed else False
         self.uses: Counter[str] = Counter()
         self.ready: dict[str, str] = {}
-        self.names: list[str] = []
         self.until = 0.0
 
     def text_for(self, connection: BaseDatabaseWrapper, text: str) -> str:
@@ -50,12 +49,13 @@ class Session:
             self.direct = cursor.fetchone()[0] == cursor.connection.info.backend_pid
         if not self.direct:
             return
-        while self.names and not self.ready:
-            cursor.execute(f"DEALLOCATE {self.names.pop()}")
+        if not self.ready:
+            cursor.execute("SELECT name FROM pg_prepared_statements WHERE name ~ '^cadence_\\d+$'")
+            for (stale,) in cursor.fetchall():
+                cursor.execute(f"DEALLOCATE {stale}")
         name, arity = f"cadence_{next(_numbers)}", text.count("%s")
         numbered = text % tuple(f"${number + 1}" for number in range(arity))
         cursor.execute(f"PREPARE {name} AS {numbered}")
-        self.names.append(name)
         self.ready[text] = f"EXECUTE {name}({', '.join(['%s'] * arity)})"
 
 

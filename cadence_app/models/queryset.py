@@ -1,18 +1,25 @@
-"""Changes to any number of calls, each in a fixed number of statements."""
+"""Changes to any number of calls, each in one statement, which chooses its calls once."""
 
-from typing import TYPE_CHECKING, Self
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self
 
-from django.db import IntegrityError, models, router, transaction
-from django.db.models import Exists, OuterRef
-from django.db.models.functions import RowNumber
+from django.core.exceptions import EmptyResultSet
+from django.db import IntegrityError, connections, models, router, transaction
+from django.db.models import Exists, OuterRef, Window
+from django.db.models.functions import Coalesce, RowNumber
+from django.db.models.sql import UpdateQuery
 from django.dispatch import Signal
 
 from cadence_app import clock
 from cadence_app.models import transitions
+from cadence_app.models.dialects import dialect
+from cadence_app.models.states import State
 from cadence_app.readonly import require_writable
 
 if TYPE_CHECKING:
     from cadence_app.models.call import DelayedCall  # noqa: F401
+
+REPLAY_TRIES = 10
 
 #: Sent with `using` when a queryset has made calls due. The sweep's side listens.
 made_due = Signal()
@@ -25,10 +32,19 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
     def cancel(self) -> int:
         """Cancel the waiting calls and count them. Running ones will not be retried."""
         calls, now = self._to_change("cancel calls"), clock.now()
-        with transaction.atomic(calls.db):
-            count = transitions.cancel(now).apply(calls)
-            transitions.cancel_or_halt(now).apply(calls)
-        return count
+        change = transitions.cancel_or_halt(now)
+        query: Any = change.among(calls).query.chain(UpdateQuery)
+        query.add_update_values(change.set)
+        query.clear_select_clause()
+        connection = connections[calls.db]
+        try:
+            text, params = query.get_compiler(calls.db).as_sql()
+        except EmptyResultSet:
+            return 0
+        counting = dialect(connection).count_changed.format(text, f"state = '{State.CANCELLED}'")
+        with transaction.mark_for_rollback_on_error(calls.db), connection.cursor() as cursor:
+            cursor.execute(counting, params)
+            return sum(count for (count,) in cursor)
 
     def run_now(self) -> int:
         """Make the waiting calls due now and count them. `overdue` counts from now."""
@@ -41,22 +57,19 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
         Left out are calls past `expires`, and calls whose key has a waiting or a newer chosen call.
         """
         calls = self._to_change("replay calls")
-        try:
-            return calls._announce(calls._replay())
-        except IntegrityError:
-            # One of the keys was armed meanwhile. The second try sees that call.
-            return calls._announce(calls._replay())
+        for _ in range(REPLAY_TRIES - 1):
+            # One of the keys may be armed meanwhile. The next try sees that call.
+            with suppress(IntegrityError):
+                return calls._announce(calls._replay())
+        return calls._announce(calls._replay())
 
     def _replay(self) -> int:
-        replay, slot = transitions.replay(clock.now()), OuterRef("slot")
-        keyed = self.filter(replay.where, slot__isnull=False).order_by()
-        newest = keyed.annotate(
-            place=models.Window(RowNumber(), partition_by="slot", order_by=("-armed_at", "-id"))
-        ).filter(place=1)
-        taken = Exists(self.model.objects.filter(transitions.WAITING, slot=slot))
+        replay, calls = transitions.replay(clock.now()), self.model.objects.using(self.db)
+        place = Window(RowNumber(), Coalesce("slot", "id"), order_by=("-armed_at", "-id"))
+        newest = replay.among(self).annotate(place=place).filter(place=1)
+        taken = Exists(calls.filter(transitions.WAITING, slot=OuterRef("slot")))
         with transaction.atomic(self.db):
-            count = replay.only(~taken, pk__in=newest.values("pk")).apply(self)
-            return count + replay.only(slot__isnull=True).apply(self)
+            return replay.only(~taken).apply(newest)
 
     def _to_change(self, action: str) -> Self:
         require_writable(action)

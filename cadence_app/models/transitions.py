@@ -28,8 +28,8 @@ from django.db.models.lookups import GreaterThanOrEqual, LessThan
 
 from cadence_app.models.states import REPLAYABLE, Lane, State
 
-NEVER = 2**62
 INTEGER: Any = BigIntegerField()
+NEVER = Value(2**62, output_field=INTEGER)
 WAITING = Q(lane=Lane.WAITING)
 RUNNING = Q(lane=Lane.RUNNING)
 NEXT_VERSION = F("version") + 1
@@ -43,8 +43,20 @@ class Change(NamedTuple):
     def only(self, *conditions: Any, **lookups: Any) -> "Change":
         return Change(self.where & Q(*conditions, **lookups), self.set)
 
+    def among(self, calls: QuerySet[Any]) -> QuerySet[Any]:
+        """The rows to update, with the condition on the updated table itself.
+
+        Django would move it into a subquery along with any join, and the database does not check
+        a subquery again after it has waited for a row's lock.
+        """
+        query = calls.query
+        shaped = query.is_sliced or query.distinct or query.combinator or query.annotations
+        if shaped or len(query.alias_map) > 1:
+            calls = calls.model.objects.using(calls.db).filter(pk__in=calls.values("pk"))
+        return calls.filter(self.where).order_by()
+
     def apply(self, calls: QuerySet[Any]) -> int:
-        return calls.filter(self.where).update(**self.set)
+        return self.among(calls).update(**self.set)
 
 
 def _plus(left: Any, right: Any) -> Any:
@@ -106,6 +118,14 @@ def replace(new: Callable[[str], Any]) -> Change:
 def keep(new: Callable[[str], Any]) -> Change:
     """The write locks the kept call until the caller commits, so it cannot run on old data."""
     return Change(WAITING, {"armings": F("armings") + 1})
+
+
+def keep_until() -> Case:
+    """After this instant a newer call replaces it even under `keep`, or else nothing might run.
+
+    That is at once for a retry, and otherwise when it can only be dropped.
+    """
+    return _either(Q(attempt=0), start_by(), Value(-NEVER.value, output_field=INTEGER))
 
 
 def cancel(now: Any) -> Change:

@@ -5,12 +5,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from asgiref.sync import async_to_sync
-from celery import signature
+from celery import Celery, signature
 from django.db import transaction
 
 from cadence_app import acancel, adelay, areschedule, cancel, current_call, delay
 from cadence_app.models import DelayedCall
 from cadence_app.testing import Timeline
+from project.celery import app
 from tests.sample.tasks import labels, note, runs
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, row, state, states
 
@@ -155,3 +156,29 @@ def test_calls_can_be_armed_and_cancelled_under_manual_transactions(committing):
         transaction.set_autocommit(True)
     committing.run_due()
     assert labels() == ["kept"]
+
+
+def test_a_test_case_can_capture_the_commit_of_a_later_call(
+    db, celery_conf, django_capture_on_commit_callbacks
+):
+    celery_conf(task_always_eager=True)
+    arm(note.s("in set-up"))
+    with django_capture_on_commit_callbacks(execute=True):
+        arm(note.s("captured"), NOW)
+    assert labels() == ["captured"]
+
+
+def test_a_client_for_another_service_does_not_take_over(timeline):
+    Celery("billing").conf.task_default_queue = "billing"
+    try:
+        assert arm(signature("note", args=["a"])).queue == "celery"
+    finally:
+        app.set_current()
+
+
+def test_saving_a_stale_instance_cannot_undo_a_cancel(timeline):
+    call = arm(note.s("a"))
+    cancel(call.id)
+    with pytest.raises(TypeError, match="cannot be saved"):
+        call.save()
+    assert state(call) == "cancelled"

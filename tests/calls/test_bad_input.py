@@ -5,7 +5,7 @@ from celery import chain, chord, group, signature
 
 from cadence_app import Delay, InvalidCall, cancel, delay, delay_many, reschedule
 from cadence_app.models import DelayedCall
-from tests.sample.tasks import echo, note
+from tests.sample.tasks import batch, echo, note
 from tests.support import HOUR, arm
 
 pytestmark = pytest.mark.django_db
@@ -51,7 +51,7 @@ def frozen():
 
 
 BAD_SIGNATURES = [
-    (lambda: note, "where a signature belongs"),
+    (lambda: note, "Got a task where"),
     (lambda: "note", "Got a str"),
     (lambda: dict(note.s("a")), "Got a dict"),
     (lambda: signature("notes"), "No task is called 'notes'. Did you mean 'note'"),
@@ -67,6 +67,13 @@ BAD_SIGNATURES = [
     (lambda: note.s("a").set(headers={"x": object()}), "options cannot be stored"),
     (lambda: note.s("a").set(headers={"x": "y" * 20_000}), "options take more than"),
     (lambda: note.s("a").set(queue="q" * 300), "queue has 300 characters"),
+    (lambda: note.s("a").set(queue="a\0"), "queue is"),
+    (lambda: note.s("a").set(priority="5"), "priority is '5'"),
+    (lambda: note.s("a").set(priority=1000), "0 to 255"),
+    (lambda: note.s("a").set(time_limit="30"), "number of seconds"),
+    (lambda: note.s("a").set(headers="x"), "Give a dict"),
+    (lambda: note.s("a").set(serializer="jsn"), "serializer is 'jsn'"),
+    (lambda: batch.s("a").set(link=note.s()), "can have no link"),
     (lambda: echo.signature(kwargs={1: 2}), "names of keyword arguments"),
 ]
 

@@ -2,6 +2,7 @@ import tracemalloc
 
 import pytest
 from django.db import transaction
+from django.db.transaction import TransactionManagementError
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,7 +59,7 @@ def test_one_object_may_be_changed_and_yielded_again(timeline):
     assert sorted(DelayedCall.objects.values_list("queue", flat=True)) == ["first", "second"]
 
 
-def test_memory_does_not_grow_with_the_input(db, monkeypatch):
+def test_memory_does_not_grow_with_the_input(committing, monkeypatch):
     monkeypatch.setattr(bulk, "CHUNK_CALLS", 200)
 
     def peak(count):
@@ -87,12 +88,14 @@ def test_a_few_near_calls_go_out_at_the_commit_and_many_book_a_sweep(committing)
 
 
 COLUMNS = [
-    field.attname for field in DelayedCall._meta.concrete_fields if field.name not in ("id",)
+    field.attname
+    for field in DelayedCall._meta.concrete_fields
+    if field.name not in ("id", "version", "armings")
 ]
 armings = st.fixed_dictionaries(
     {
         "key": st.sampled_from([None, "a", "b", "retried"]),
-        "after": st.integers(1, 9).map(lambda n: n * MINUTE),
+        "after": st.integers(-3, 9).map(lambda n: n * MINUTE),
         "on_conflict": st.sampled_from(["replace", "keep"]),
         "max_wait": st.sampled_from([None, 3 * MINUTE]),
         "overdue": st.sampled_from([None, MINUTE]),
@@ -115,3 +118,15 @@ def test_bulk_arming_equals_arming_one_by_one(timeline, small_chunks, given_opti
     one_by_one = stored_by(lambda calls: [delay(call, **options) for call, options in calls])
     at_once = stored_by(lambda calls: delay_many(Delay(call, **options) for call, options in calls))
     assert at_once == one_by_one
+
+
+def test_an_input_that_rolls_back_other_calls_is_an_error(timeline, small_chunks):
+    def delays(roll_back):
+        yield from notes(range(3))
+        with transaction.atomic():
+            yield from notes([3])
+            transaction.set_rollback(roll_back)
+
+    with pytest.raises(TransactionManagementError, match="Yield outside"):
+        delay_many(delays(roll_back=True))
+    assert (delay_many(delays(roll_back=False)), states()) == (4, {"pending": 4})

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from cadence_app import cancel
+from cadence_app import Delay, cancel, delay_many
 from cadence_app.models import DelayedCall
 from tests.sample.tasks import act, actions, echo, fail, labels, note, runs
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, row, state, states
@@ -118,3 +118,15 @@ def test_a_newer_call_supersedes_a_retry(timeline, on_conflict):
 
     assert labels() == ["old", "new"]
     assert (runs[1].at, runs[1].call.attempt) == (new.due_at, 1)
+
+
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_keep_does_not_keep_a_call_that_can_only_be_dropped(timeline, in_bulk):
+    arm(note.s("old"), NOW, key="k", overdue=MINUTE)
+    timeline.jump(HOUR)
+    if in_bulk:
+        delay_many([Delay(note.s("new"), after=HOUR, overdue=None, key="k", on_conflict="keep")])
+    else:
+        arm(note.s("new"), key="k", on_conflict="keep")
+    timeline.advance(HOUR)
+    assert labels() == ["new"]

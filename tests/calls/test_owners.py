@@ -1,4 +1,6 @@
 from contextlib import suppress
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -7,7 +9,18 @@ from django.db.migrations.state import ModelState
 from django.template import Context, Template
 
 from cadence_app import InvalidCall, delay_many
-from tests.sample.models import Contract, Document, Draft, Folder, Token
+from tests.sample.models import (
+    Contract,
+    Document,
+    Draft,
+    Folder,
+    Label,
+    Labelled,
+    Reading,
+    Scan,
+    TimedLabel,
+    Token,
+)
 from tests.sample.tasks import fail, labels, note, runs
 from tests.support import DAY, HOUR, MINUTE, NOW, arm, states
 
@@ -140,3 +153,23 @@ def test_a_template_can_list_calls_and_cannot_change_them(timeline, document):
     assert Template(page).render(Context({"d": document})) == "1"
     timeline.run_due()
     assert (states(), runs) == ({"pending": 1}, [])
+
+
+PARIS = datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Paris"))
+
+
+@pytest.mark.parametrize(
+    ("model", "values", "deleted_as"),
+    [
+        (Scan, {}, Scan),
+        (Scan, {}, Document),
+        (Labelled, {}, Labelled),
+        (Labelled, {}, Label),
+        (TimedLabel, {}, Label),
+        (Reading, {"at": PARIS, "value": "1.5"}, Reading),
+    ],
+)
+def test_deletion_cancels_whatever_the_models_shape(timeline, model, values, deleted_as):
+    arm_on(model.objects.create(**values))
+    deleted_as.objects.all().delete()
+    assert states() == {"cancelled": 1}

@@ -1,9 +1,29 @@
+import time
+
 import pytest
+from django.core.exceptions import FieldError
+from django.db.models import F
+from django.db.models.functions import Now
 
 from cadence_app import Refused
 from cadence_app.models import DelayedCall
+from tests.sample.models import Reminder
 from tests.sample.tasks import act, actions, fail, labels, note, runs
-from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, raises, row, state, states
+from tests.support import (
+    DAY,
+    HOUR,
+    MINUTE,
+    NOW,
+    SECOND,
+    arm,
+    open_transaction,
+    other_connection,
+    raises,
+    row,
+    start_and_die,
+    state,
+    states,
+)
 
 calls = DelayedCall.objects
 
@@ -88,3 +108,48 @@ def test_times_can_be_filtered_and_ordered_as_datetimes(timeline):
     assert list(calls.filter(due_at__range=(timeline.now + HOUR, late.due_at))) == [late]
     assert list(calls.filter(overdue__gte=MINUTE)) == [late]
     assert list(calls.order_by("-due_at")) == [late, soon]
+
+
+@pytest.mark.parametrize("time", [Now(), F("armed_at") + HOUR])
+def test_the_databases_own_times_are_refused_and_not_compared_wrongly(db, time):
+    with pytest.raises(FieldError, match="stored as integers"):
+        calls.filter(due_at__lt=time)
+
+
+@pytest.mark.parametrize(
+    "three_of",
+    [
+        lambda chosen: chosen.order_by("id")[:3],
+        lambda chosen: calls.filter(pk__in=chosen.order_by("id").values("pk")[:3]),
+    ],
+    ids=["slice", "subquery"],
+)
+def test_a_limited_queryset_changes_just_that_many(timeline, three_of):
+    for number in range(20):
+        arm(fail.s(number), key=f"k{number}" if number % 2 else None, attempts=1)
+    assert three_of(calls.waiting()).cancel() == 3
+    timeline.advance(HOUR)
+    assert three_of(calls.filter(state="failed")).replay() == 3
+    assert states() == {"cancelled": 3, "pending": 3, "failed": 14}
+
+
+def test_empty_united_and_joined_querysets(timeline):
+    first, second, joined, _ = (arm(note.s(number)) for number in range(4))
+    Reminder.objects.create(call=joined)
+    assert [calls.none().cancel(), calls.filter(pk__in=[]).replay()] == [0, 0]
+    assert calls.filter(pk=first.pk).union(calls.filter(pk=second.pk)).cancel() == 2
+    assert calls.filter(reminder__pk__gt=0).values("task").cancel() == 1
+    assert states() == {"cancelled": 3, "pending": 1}
+
+
+@pytest.mark.parametrize("change", ["cancel", "run_now"])
+def test_a_joined_queryset_that_races_a_start_leaves_the_call_running(committing, change):
+    call = arm(note.s("a"), NOW)
+    Reminder.objects.create(call=call)
+    with other_connection() as caller:
+        with open_transaction(
+            lambda: start_and_die(committing, committing.messages[0]), commit=True
+        ):
+            count = caller.submit(getattr(calls.filter(reminder__pk__gt=0), change))
+            time.sleep(0.3)  # For it to reach the lock.
+        assert (count.result(), state(call)) == (0, "running")

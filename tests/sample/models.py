@@ -25,3 +25,30 @@ class Contract(Document):
 
 class Token(HasDelays, models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+
+
+class Scan(Document):
+    number = models.IntegerField(primary_key=True, default=77)
+
+
+class Label(models.Model):
+    label_id = models.AutoField(primary_key=True)
+
+
+class Labelled(Label, Document):
+    pass
+
+
+class TimedLabel(HasDelays, Label):
+    class Meta:
+        proxy = True
+
+
+class Reading(HasDelays, models.Model):
+    pk = models.CompositePrimaryKey("at", "value")
+    at = models.DateTimeField()
+    value = models.DecimalField(max_digits=5, decimal_places=2)
+
+
+class Reminder(models.Model):
+    call = models.ForeignKey("cadence_app.DelayedCall", models.DO_NOTHING, db_constraint=False)

@@ -112,3 +112,9 @@ def test_calls_survive_a_deploy_that_adds_or_removes_batching(timeline, monkeypa
         timeline.deliver(timeline.messages[0])
     timeline.advance(MINUTE)
     assert labels() == ["sent singly", "a", "b"]
+
+
+def test_a_batch_stores_no_result(timeline):
+    arm_all("ab")
+    timeline.sweep()
+    assert timeline.messages[0].headers["ignore_result"] is True
