@@ -1,6 +1,7 @@
 """Arguments and options as text, such that the task gets what `task.delay()` would give it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from json import JSONDecoder
 from json.encoder import c_make_encoder, encode_basestring_ascii  # type: ignore[attr-defined]
 from typing import Any
 
@@ -37,6 +38,10 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 _chunks = c_make_encoder(
     None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True
 )
+
+
+#: `[args, kwargs]`. kombu's `loads` would build a decoder for every call.
+decode: Callable[[Any], Any] = JSONDecoder(object_hook=json.object_hook).decode
 
 
 def _dumps(value: Any) -> str:
@@ -128,7 +133,7 @@ def _measure(level: Sequence[Any], limit: int, what: str) -> None:
 
 def _survives(value: Any, serializer: str | None, text: str) -> None:
     # Decoding can fail: Celery reads any dict of `__type__` and `__value__` as a typed value.
-    decoded = json.loads(text)
+    decoded = decode(text)
     if serializer != "json" and decoded != value:
         raise ValueError(f"calls are stored as JSON, which unlike {serializer} would change it")
 

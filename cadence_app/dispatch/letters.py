@@ -4,14 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from celery import Task
 from celery.utils.nodenames import anon_nodename
-from kombu.utils import json
 from uuid_utils import uuid7
 
-from cadence_app import clock, routes, targets, ticket
+from cadence_app import clock, payload, routes, targets, ticket
 from cadence_app.models.statements import Claimed
 from cadence_app.ticket import Ticket
 
@@ -20,6 +20,7 @@ BATCH_WINDOW = 10_000
 BATCH_BYTES = 8_000_000
 # Arguments often hold personal data, and Celery writes these to logs and monitors.
 HIDDEN = {"argsrepr": "(...)", "kwargsrepr": "{...}"}
+IN_ORDER = attrgetter("due_at", "id")
 
 
 class Letter(NamedTuple):
@@ -77,71 +78,83 @@ def needs_payload(call: Claimed) -> bool:
     return not (targets.batch_size(task) and routes.is_fixed(task))
 
 
+class Kind(NamedTuple):
+    """What the messages of similar calls share."""
+
+    name: str
+    task: Task | None
+    route: routes.Route | None
+    batch: bool
+    header: str
+
+
 class Composer:
     """Writes the messages for calls claimed at `now`. Those it cannot write are in `unfit`."""
 
-    def __init__(self, alias: str, now: int, probe: bool) -> None:
+    def __init__(self, alias: str, now: int, probe: bool, bundle: int) -> None:
+        self.bundle = bundle
         self.alias, self.now, self.probe = alias, now, now if probe else None
         self.unfit: list[tuple[Claimed, Exception]] = []
 
-    def letters(self, calls: Iterable[Claimed]) -> list[Letter]:
-        """The first due first."""
+    def letters(self, calls: Iterable[Claimed]) -> Iterator[list[Letter]]:
+        """The first due first, a bundle at a time."""
         alike: dict[tuple[Any, ...], list[Claimed]] = defaultdict(list)
-        for call in calls:
+        for call in sorted(calls, key=IN_ORDER):
             alike[call.task, call.queue, call.options, call.remote, call.version].append(call)
-        letters = [letter for group in alike.values() for letter in self._alike(group)]
-        return sorted(letters, key=lambda letter: (letter.calls[0].due_at, letter.calls[0].id))
+        plans = [plan for group in alike.values() for plan in self._plans(group)]
+        if len(alike) > 1:
+            plans.sort(key=lambda plan: IN_ORDER(plan[0][0]))
+        for start in range(0, len(plans), self.bundle):
+            letters = []
+            for together, kind in plans[start : start + self.bundle]:
+                try:
+                    letters.append(self._letter(together, kind))
+                except Exception as error:
+                    self.unfit += [(call, error) for call in together]
+            if letters:
+                yield letters
 
-    def _alike(self, calls: list[Claimed]) -> Iterator[Letter]:
+    def _plans(self, calls: list[Claimed]) -> list[tuple[Sequence[Claimed], Kind]]:
+        """The calls of each message."""
         first = calls[0]
         try:
             name = targets.current_name(first.task)
             task = None if first.remote else targets.find(name)
-            fixed = routes.fixed_route(name, task, first.options)
+            route = routes.fixed_route(name, task, first.options)
         except Exception as error:
             self.unfit += [(call, error) for call in calls]
-            return
+            return []
         size = targets.batch_size(task)
         stamp = ticket.stamp(first.task, first.queue, first.options)
         header = ticket.write(Ticket(self.alias, first.version, stamp, bool(size), self.probe))
-        for together in self._batches(calls, size) if size else zip(calls):
-            try:
-                letter = self._letter(name, task, fixed, together, bool(size))
-            except Exception as error:
-                self.unfit += [(call, error) for call in together]
-            else:
-                letter.message.headers[ticket.HEADER] = header
-                yield letter
+        kind = Kind(name, task, route, bool(size), header)
+        return [(each, kind) for each in (self._batches(calls, size) if size else zip(calls))]
 
-    def _letter(
-        self,
-        name: str,
-        task: Task | None,
-        route: routes.Route | None,
-        calls: Sequence[Claimed],
-        batch: bool,
-    ) -> Letter:
+    def _letter(self, calls: Sequence[Claimed], kind: Kind) -> Letter:
+        name, task, route, batch, header = kind
         last = calls[-1]
         args: list[Any]
         if batch:
             task_id, args, kwargs = str(uuid7()), [[call.id for call in calls]], {}
             # They were routed to one queue when armed, so any of them can speak for the rest.
-            route = route or routes.route(name, task, last.options, *json.loads(last.payload))
+            route = route or routes.route(name, task, last.options, *payload.decode(last.payload))
             # Nobody knows its task id, and a result backend could not store its calls.
             route = route._replace(message=route.message | {"ignore_result": True})
         else:
-            task_id, (args, kwargs) = last.id, json.loads(last.payload)
+            task_id, (args, kwargs) = last.id, payload.decode(last.payload)
         if last.remote:
             name, args, kwargs = targets.FORWARD, [name, args, kwargs, last.options], {}
             route = routes.own_route()
         route = route or routes.route(name, task, last.options, args, kwargs, last.queue)
         eta = last.due_at if last.due_at > self.now else None
-        return _letter(task_id, name, args, kwargs, route, calls, eta=eta, retries=last.retries)
+        letter = _letter(task_id, name, args, kwargs, route, calls, eta=eta, retries=last.retries)
+        letter.message.headers[ticket.HEADER] = header
+        return letter
 
     def _batches(self, calls: list[Claimed], most: int) -> Iterator[Sequence[Claimed]]:
         batch: list[Claimed] = []
         size = closes = 0
-        for call in sorted(calls, key=lambda call: call.due_at):
+        for call in calls:
             if call.attempt:
                 yield [call]  # Alone, so that a call which fails again is the one to blame.
                 continue

@@ -84,7 +84,9 @@ def send_if_near(alias: str, due: int, ids: Sequence[str] | None) -> None:
         if ids is None:
             courier.publish([letters.booked_sweep(None)])
         else:
-            send(alias, statements.claim_ids, courier.publish, ids=ids, until=horizon(now))
+            # In one bundle, so that the caller waits for the courier once.
+            claim = statements.claim_ids
+            send(alias, claim, courier.publish, bundle=len(ids), ids=ids, until=horizon(now))
     except Exception as error:
         log.warning("Calls due soon were stored, but will be sent by a sweep: %r", error)
 

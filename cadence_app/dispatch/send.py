@@ -17,6 +17,9 @@ from cadence_app.models.statements import Claimed
 
 log = logging.getLogger(__name__)
 
+#: Messages written and published together. Many more would outlive the young garbage collections.
+BUNDLE = 50
+
 Publish = Callable[[Sequence[Letter]], broker.Returned]
 
 
@@ -26,7 +29,7 @@ def horizon(now: int) -> int:
 
 
 def send(
-    alias: str, claim: Update, publish: Publish = broker.publish, **which: Any
+    alias: str, claim: Update, publish: Publish = broker.publish, bundle: int = BUNDLE, **which: Any
 ) -> list[Claimed]:
     """Claim calls, publish them, and return them. Raises `BrokerDown` after releasing them."""
     now, settings = clock.now(), conf()
@@ -35,10 +38,10 @@ def send(
         calls = list(map(Claimed._make, rows))
         if late := [call.id for call in calls if call.start_by < now]:
             events.dropped(statements.drop(using, now=now, ids=late), now)
-    composer = Composer(alias, now, probe=claim is statements.probe)
+    composer = Composer(alias, now, probe=claim is statements.probe, bundle=bundle)
     try:
         for some in _loads(alias, [call for call in calls if call.start_by >= now]):
-            if letters := composer.letters(some):
+            for letters in composer.letters(some):
                 _note_queues(alias, letters)
                 _take_back(alias, publish(letters), composer.unfit)
     except broker.BrokerDown:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any
 
 from billiard.common import terminate_handler_fired
 from celery import Task
 from celery.exceptions import Retry
-from kombu.utils import json
 
-from cadence_app import running
+from cadence_app import payload, running
 from cadence_app.line import line
 from cadence_app.models import DelayedCall, State
 from cadence_app.models.attempts import Ending
@@ -36,9 +36,9 @@ class Run:
     def batch(self) -> list[BatchedCall]:
         """The target's argument. A call that cannot be decoded fails, and is left out."""
         batch = []
-        for call in sorted(self.calls, key=lambda call: (call.due_at, call.id)):
+        for call in sorted(self.calls, key=attrgetter("due_at", "id")):
             try:
-                args, kwargs = json.loads(call.payload)
+                args, kwargs = payload.decode(call.payload)
                 batch.append(BatchedCall(call, args, kwargs, self.verdicts))
             except Exception as error:
                 ending = endings.failure(error, State.FAILED)

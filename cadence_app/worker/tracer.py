@@ -15,9 +15,8 @@ from celery.app.trace import TraceInfo, build_tracer, trace_ok_t
 from celery.exceptions import Ignore, Retry
 from celery.utils.serialization import get_pickleable_exception
 from django.db import connections
-from kombu.utils import json
 
-from cadence_app import targets, ticket
+from cadence_app import payload, targets, ticket
 from cadence_app.worker import parent
 from cadence_app.worker.guard import Guard
 from cadence_app.worker.ledger import ledger
@@ -72,9 +71,9 @@ class GuardedTracer:
         elif guard.with_payload:
             request["retries"] = 0
             if self.task.name == targets.FORWARD:
-                args = [args[0], *json.loads(calls[0].payload), args[3]]
+                args = [args[0], *payload.decode(calls[0].payload), args[3]]
             else:
-                args, kwargs = json.loads(calls[0].payload)
+                args, kwargs = payload.decode(calls[0].payload)
         return run.execute(partial(self.reporting, task_id, args, kwargs, request), self.batched)
 
 
