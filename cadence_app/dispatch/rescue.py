@@ -100,6 +100,6 @@ def resend_lost(alias: str, call_id: str, probed_at: int) -> None:
             count += released
             if released < BATCH:
                 break
-    log.warning("Messages were lost from the queue %r. Sending %d more again.", queue, count)
+    log.warning("Messages to %r were lost, or are stuck. Sending %d more again.", queue, count)
     if count:
         near.send_if_near(alias, clock.now(), None)
