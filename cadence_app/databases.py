@@ -3,8 +3,9 @@
 import logging
 import time
 from functools import lru_cache
+from typing import NamedTuple
 
-from django.db import connections, router
+from django.db import Error, connections, router
 
 from cadence_app import local
 from cadence_app.conf import conf
@@ -29,19 +30,39 @@ def alias_for(using: str | None) -> str:
     return alias
 
 
+class Survey(NamedTuple):
+    aliases: tuple[str, ...]
+    #: The databases that could not be asked whether they hold calls, each with the error.
+    silent: dict[str, str]
+
+
 def aliases() -> tuple[str, ...]:
     """Every database that a call may have been armed in."""
+    return survey().aliases
+
+
+def survey() -> Survey:
     if listed := conf().databases:
-        return listed
+        return Survey(listed, {})
     main = router.db_for_write(DelayedCall)
     if local.timeline_broker:
-        return _discover.__wrapped__(main, 0)
-    return _discover(main, int(time.monotonic()) // LOOK_AGAIN_SECONDS)
+        return _survey.__wrapped__(main, 0)
+    return _survey(main, int(time.monotonic()) // LOOK_AGAIN_SECONDS)
 
 
 @lru_cache(maxsize=1)
-def _discover(main: str, _period: int) -> tuple[str, ...]:
-    return (main, *(alias for alias in connections if alias != main and _holds_calls(alias)))
+def _survey(main: str, _period: int) -> Survey:
+    found, silent = [main], {}
+    for alias in connections:
+        try:
+            if alias != main and _holds_calls(alias):
+                found.append(alias)
+        except Error as error:
+            silent[alias] = repr(error)
+            log.warning("Cannot tell whether the database %r holds calls: %r", alias, error)
+        except (AssertionError, RuntimeError):
+            pass  # How Django's and pytest's tests forbid the databases that they do not name.
+    return Survey(tuple(found), silent)
 
 
 def _holds_calls(alias: str) -> bool:
@@ -50,11 +71,7 @@ def _holds_calls(alias: str) -> bool:
         return False
     if not router.allow_migrate_model(alias, DelayedCall):
         return False
-    try:
-        tables = connection.introspection.table_names()
-        return DelayedCall._meta.db_table in tables and not scalar(alias, "is_replica")
-    except Exception as error:
-        # Tests forbid the databases they do not name.
-        if not local.timeline_broker:
-            log.warning("Cannot tell whether the database %r holds calls: %r", alias, error)
-        return False
+    if connection.connection and not connection.in_atomic_block and not connection.is_usable():
+        connection.close()
+    tables = connection.introspection.table_names()
+    return DelayedCall._meta.db_table in tables and not scalar(alias, "is_replica")

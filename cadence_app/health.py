@@ -1,5 +1,6 @@
 """What is wrong, why, and what to do about it: for `cadence status`, the admin and the checks."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,8 @@ from cadence_app.conf import conf
 from cadence_app.dispatch import marks
 from cadence_app.models import DelayedCall, Mark, State, transitions
 
+#: How many of the next calls `problems` holds against the code.
+GLANCE = 10_000
 MAX_SKEW = 2 * clock.SECOND
 CLOCK_MARK_LIFE = 300 * clock.SECOND
 #: The furthest that a call which is already due can have been put off.
@@ -46,12 +49,15 @@ class Backlog(NamedTuple):
 def problems(using: str | None = None) -> list[Problem]:
     """The problems that can be found without reading every call."""
     aliases = [using] if using else databases.aliases()
-    return [found for alias in aliases for found in _quick(alias, _backlogs(alias))]
+    found = [] if using else list(_silent_databases())
+    for alias in aliases:
+        found += [*_quick(alias, _backlogs(alias)), *unrunnable(alias, soonest=GLANCE)]
+    return found
 
 
 def status() -> Status:
     """Everything, over all databases. It counts every row."""
-    found: list[Problem] = []
+    found = list(_silent_databases())
     counts = dict.fromkeys(State.values, 0)
     sweeps, lags, skews = [], [0], []
     for alias in databases.aliases():
@@ -73,11 +79,17 @@ def status() -> Status:
     )
 
 
-def unrunnable(alias: str) -> Iterator[Problem]:
-    """Waiting calls that this release's code could not run."""
+def unrunnable(alias: str, soonest: int | None = None) -> Iterator[Problem]:
+    """Waiting calls that this release's code could not run: of all, or of the `soonest`."""
     waiting = DelayedCall.objects.using(alias).waiting().filter(remote=False)
+    if soonest:
+        pending = waiting.filter(region=conf().region, state=State.PENDING, wake_at__isnull=False)
+        kinds = Counter(pending.order_by("wake_at").values_list("task", "shape")[:soonest])
+    else:
+        rows = waiting.values_list("task", "shape").annotate(Count("pk"))
+        kinds = Counter({(name, shape): count for name, shape, count in rows})
     vanished: dict[str, int] = {}
-    for name, shape, count in waiting.values_list("task", "shape").annotate(Count("pk")):
+    for (name, shape), count in kinds.items():
         task = targets.find(targets.current_name(name))
         if task is None:
             vanished[name] = vanished.get(name, 0) + count
@@ -96,16 +108,26 @@ def unrunnable(alias: str) -> Iterator[Problem]:
         )
 
 
+def _silent_databases() -> Iterator[Problem]:
+    for alias, error in databases.survey().silent.items():
+        yield Problem(
+            "database",
+            f"The database {alias!r} may hold calls, and cannot be read: {error}.",
+            'Bring it back. If it holds none, list those that do in CADENCE["DATABASES"].',
+        )
+
+
 def _quick(alias: str, backlogs: list[Backlog]) -> Iterator[Problem]:
     swept = marks.swept_lately(alias, conf().region)
     if not swept:
         last = Mark.objects.using(alias).when(marks.sweep(conf().region))
         when = "yet" if last is None else f"for {_seconds(clock.now() - last)}"
+        when = "by a true clock" if last and last > clock.now() else when
         yield Problem(
             "no_sweep",
             f"No sweep has run {when} on the database {alias!r}, so calls are not being sent.",
-            "Start Celery beat and a worker, and check that they reach the broker. If every "
-            "worker is busy with long tasks, run `manage.py cadence sweep --forever`.",
+            "Start Celery beat and a worker, or `manage.py cadence sweep --forever` in place of "
+            "beat. If they are running, their logs say what they cannot reach.",
         )
     for backlog in backlogs:
         if backlog.lag > conf().patience and (swept or backlog.state == State.SENT):

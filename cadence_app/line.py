@@ -35,8 +35,9 @@ def line(alias: str) -> Iterator[str]:
         try:
             yield connection.alias
         except Error:
+            # Even one that still answers: after a failover it may lead to a read-only server.
             with suppress(Error):
-                connection.close_if_unusable_or_obsolete()
+                connection.close()
             raise
 
 

@@ -3,7 +3,7 @@ from io import StringIO
 
 import pytest
 from django.core.management import call_command
-from django.db import OperationalError
+from django.db import OperationalError, connections
 
 from cadence_app import clock, health, local
 from cadence_app.dispatch import marks, near
@@ -84,6 +84,7 @@ def test_vanished_tasks_and_changed_parameters_are_named_beforehand(timeline, se
 
     changed, vanished = health.status().problems
     assert (changed.code, vanished.code) == ("bad_arguments", "vanished_task")
+    assert health.problems() == [changed, vanished]
     assert "colour" in changed.cause
     assert '"old.note"' in vanished.fix
     warnings = StringIO()
@@ -133,3 +134,19 @@ def test_the_command_sweeps_and_prunes(timeline):
     timeline.jump(30 * DAY)
     assert command("prune") == (0, "Pruned 1 call(s).\n")
     assert (labels(), states()) == (["a"], {})
+
+
+@pytest.mark.django_db(databases=["default", "other"])
+def test_another_database_that_cannot_be_asked_is_reported(timeline, monkeypatch):
+    def down():
+        raise OperationalError("refused")
+
+    timeline.sweep()
+    monkeypatch.setattr(connections["other"].introspection, "table_names", down)
+    [problem] = health.status().problems
+    assert (problem.code, "'other'" in problem.cause) == ("database", True)
+
+
+def test_a_sweep_dated_by_a_fast_clock_does_not_hide_that_none_runs(timeline):
+    Mark.objects.put(marks.sweep(0), clock.now() + 3600 * clock.SECOND)
+    assert codes() == ["no_sweep"]

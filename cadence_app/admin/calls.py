@@ -34,7 +34,7 @@ def _moment(column: str) -> Any:
 
 @admin.register(DelayedCall)
 class DelayedCallAdmin(ModelAdmin):
-    list_display = ("task", "state", "due", "queue", "key", "owner", "name", "attempt")
+    list_display = ("task", "state", "due", "owner", "key")
     list_filter = (StateFilter, TaskFilter, QueueFilter)
     search_fields = ("id", "key", "owner")
     search_help_text = "An exact id, key or owner, such as orders.order:17."

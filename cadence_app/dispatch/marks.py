@@ -32,7 +32,7 @@ def this_clock() -> str:
 
 def swept_lately(using: str, region: int) -> bool:
     last = Mark.objects.using(using).when(sweep(region))
-    return last is not None and last >= clock.now() - conf().patience
+    return last is not None and abs(clock.now() - last) <= conf().patience
 
 
 def skew(using: str) -> int:

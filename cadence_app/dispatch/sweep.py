@@ -61,7 +61,8 @@ class Sweep:
         count = 0
         for region in self.conf.regions:
             rescue.take_back_from_dead_workers(self.alias, region)
-            count += self._send_due(region) + self._send_ahead(region)
+            began = clock.now()
+            count += self._send_due(region, began) + self._send_ahead(region, began)
             rescue.probe_for_lost_messages(self.alias, region)
         prune(self.alias, seconds=PRUNE_SECONDS)
         self._note_clock()
@@ -77,20 +78,20 @@ class Sweep:
     def _send(self, region: int, until: int, limit: int) -> int:
         return len(send(self.alias, statements.claim_due, region=region, until=until, limit=limit))
 
-    def _send_due(self, region: int) -> int:
-        """All that was due when it began, oldest first."""
-        began, count = clock.now(), 0
+    def _send_due(self, region: int, began: int) -> int:
+        """All that was due when it began, oldest first. It leaves only rows that are locked."""
+        count = 0
         while not self.stop() and (sent := self._send(region, began, BATCH)):
             count += sent
             if clock.now() > self.signed + self.conf.discreteness:
                 self._sign_in()
         return count
 
-    def _send_ahead(self, region: int) -> int:
+    def _send_ahead(self, region: int, began: int) -> int:
         """Workers hold these in memory until they are due, so there is a limit to how many."""
         now, count = clock.now(), 0
         until = horizon(now)
-        if (first := self._first_waking(region, until)) is None:
+        if self._first_waking(region, began, until) is None:
             return 0
         with line(self.alias) as using:
             held = DelayedCall.objects.using(using).filter(
@@ -102,14 +103,14 @@ class Sweep:
             count += (sent := self._send(region, until, limit))
             if sent < limit:
                 return count
-        if (first := self._first_waking(region, until)) is not None and not self.stop():
+        if (first := self._first_waking(region, began, until)) is not None and not self.stop():
             self._book(first - LEAD if first - LEAD > clock.now() + LEAD // 5 else first)
         return count
 
-    def _first_waking(self, region: int, until: int) -> int | None:
+    def _first_waking(self, region: int, after: int, until: int) -> int | None:
         with line(self.alias) as using:
             pending = DelayedCall.objects.using(using).filter(
-                region=region, state=State.PENDING, wake_at__lte=until
+                region=region, state=State.PENDING, wake_at__gt=after, wake_at__lte=until
             )
             first = pending.order_by("wake_at").values_list("wake_at", flat=True).first()
         return first and clock.instant(first)

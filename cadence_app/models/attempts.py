@@ -30,6 +30,8 @@ class Ending(NamedTuple):
     #: Set by the task's own `retry()`, which then decides in place of `attempts` and `backoff`.
     due: int | None = None
     columns: Mapping[str, Any] = {}
+    #: Options to lay over the call's own, in JSON.
+    options: str | None = None
 
 
 class Settled(NamedTuple):
@@ -58,7 +60,7 @@ def settle(using: str, call_id: str, ending: Ending, **still: Any) -> Settled | 
     calls = DelayedCall.objects.using(using)
     row = calls.filter(transitions.RUNNING, pk=call_id, **still)
     with impatient_transaction(using):
-        call = row.select_for_update().defer("payload", "options", "traceback").first()
+        call = row.select_for_update().defer("payload", "traceback").first()
         if call is None:
             return None
         now, reason = clock.now(), storable(ending.reason, MAX_REASON)
@@ -80,6 +82,9 @@ def settle(using: str, call_id: str, ending: Ending, **still: Any) -> Settled | 
             due = ending.due or now + _wait(call.backoff, failures, ending.longest_wait)
             change = transitions.retry(due, reason)
             columns |= {} if blameless else ending.columns
+            if ending.options:
+                merged = json.loads(call.options or "{}") | json.loads(ending.options)
+                columns["options"] = json.dumps(merged)
         else:
             change = transitions.finish(state, now, reason)
         if not transitions.Change(change.where, change.set | columns).apply(row):

@@ -141,7 +141,7 @@ drop_started = Update(
 )
 finish = Update(
     lambda now, ids, version: rules.finish(State.DONE, now).only(Among(ids), version=version),
-    returning=["version"],
+    returning=[IdText("slot")],
     skip_locked=True,
 )
 

@@ -51,8 +51,11 @@ class Change(NamedTuple):
         """
         query = calls.query
         shaped = query.is_sliced or query.distinct or query.combinator or query.annotations
-        if shaped or len(query.alias_map) > 1:
-            calls = calls.model.objects.using(calls.db).filter(pk__in=calls.values("pk"))
+        if shaped or query.select_for_update or len(query.alias_map) > 1:
+            ids = calls.values_list("pk", flat=True)
+            # PostgreSQL may run a subquery that locks more than once, and find more each time.
+            chosen = list(ids) if query.select_for_update else ids
+            calls = calls.model.objects.using(calls.db).filter(pk__in=chosen)
         return calls.filter(self.where).order_by()
 
     def apply(self, calls: QuerySet[Any]) -> int:
@@ -64,6 +67,8 @@ def _plus(left: Any, right: Any) -> Any:
 
 
 def _either(condition: Q, then: Any, otherwise: Any, field: Any = INTEGER) -> Case:
+    # A bare int would be bound as 32 bits.
+    then = Value(then, output_field=field) if isinstance(then, int) else then
     return Case(When(condition, then=then), default=otherwise, output_field=field)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from celery import Task
 from celery.exceptions import Ignore, Reject, Retry
 from celery.utils.time import maybe_make_aware
-from kombu.utils import json
 
 from cadence_app import clock, payload, targets
 from cadence_app.errors import InvalidCall, Refused
@@ -41,8 +40,8 @@ def of_error(error: BaseException, celery_decides: bool) -> Ending | None:
     return failure(error, State.FAILED if final else State.PENDING)
 
 
-def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any], stored: str | None) -> Ending:
-    """`changed` are the options given to `retry()`, and `stored` the call's own."""
+def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any]) -> Ending:
+    """`changed` are the options given to `retry()`."""
     signature, options = retry.sig, retry.sig.options
     if options["eta"]:
         due = clock.instant(maybe_make_aware(options["eta"], task.app.timezone))
@@ -55,9 +54,9 @@ def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any], stored: str |
             text = payload.encoder(task)(args, kwargs)
             shape = targets.shape(len(args), *kwargs)
             columns |= {"payload": text, "size": len(text), "shape": shape}
-        if changed := {key: value for key, value in changed.items() if key != "expires"}:
-            columns["options"] = payload.encode_options(json.loads(stored or "{}") | changed)
+        overrides = payload.encode_options({**changed, "expires": None})
     except InvalidCall as error:
         return failure(error, State.FAILED)
     ending = failure(retry.exc) if retry.exc else Ending(State.PENDING, "Retry")
-    return ending._replace(state=State.PENDING, due=min(due, clock.LATEST), columns=columns)
+    due = min(due, clock.LATEST)
+    return ending._replace(state=State.PENDING, due=due, columns=columns, options=overrides)

@@ -85,7 +85,7 @@ class Guard:
         now, late, again = clock.now(), [], []
         with line.line(self.alias) as using:
             rows = _waiting(using, self._unstarted()).values(
-                *("id", "version", "due_at", "max_wait", "task", "queue", "options"),
+                *("id", "version", "due_at", "max_wait", "attempt", "task", "queue", "options"),
                 start_by=transitions.start_by(),
                 busy=transitions.key_is_busy(),
             )
@@ -108,6 +108,8 @@ class Guard:
         """
         if row["max_wait"] is None or len(self.ids) > 1 or clock.instant(row["due_at"]) > now:
             return False
+        if row["attempt"]:
+            return False  # A retry's own message carries its count.
         if ticket.stamp(row["task"], row["queue"], row["options"]) != self.ticket.stamp:
             return False
         self.version, self.with_payload = row["version"], True

@@ -3,7 +3,6 @@
 from copy import deepcopy
 
 from celery.app.trace import _install_stack_protection, build_tracer
-from celery.result import denied_join_result
 
 from cadence_app import targets
 from cadence_app.local import Message
@@ -25,6 +24,5 @@ def deliver(message: Message) -> None:
         # As a worker does, or a task's own `__call__` would hide the request from `retry()`.
         _install_stack_protection()
         plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
-        with denied_join_result():
-            GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
+        GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
     keeper.catch_up()

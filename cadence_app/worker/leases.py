@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+from contextlib import suppress
 from typing import NamedTuple
 
 from cadence_app import clock, line
@@ -40,7 +41,8 @@ class Leases:
             keeper.owe(self._renew, conf().heartbeat / clock.SECOND)
 
     def let_go(self, held: Held) -> None:
-        self._held.remove(held)
+        with suppress(ValueError):  # A forked process holds nothing.
+            self._held.remove(held)
 
     def _renew(self) -> None:
         for alias, version, ids in self._held.copy():

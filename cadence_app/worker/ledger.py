@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 from django.db import Error
@@ -77,11 +78,15 @@ class Ledger:
 
 def _finishing(held: Held) -> Callable[[], bool]:
     leases.hold(held)
+    tries = count()
 
     def job() -> bool:
-        alias, version, ids = held
+        (alias, version, ids), delayed = held, next(tries)
         with line(alias) as using:
             written = statements.finish(using, now=clock.now(), ids=ids, version=version)
+            if delayed and (slots := [slot for (slot,) in written if slot]):
+                # They were woken in vain while this was waiting.
+                keeper.owe(partial(_wake_successors, alias, slots), 0)
             if len(written) < len(ids):
                 calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=version)
                 if calls.filter(transitions.RUNNING).exists():

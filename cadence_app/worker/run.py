@@ -1,5 +1,6 @@
 """One run of a target, from the guard's yes to its recorded end."""
 
+import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from operator import attrgetter
@@ -10,8 +11,7 @@ from celery import Task
 from celery.exceptions import Retry
 
 from cadence_app import payload, running
-from cadence_app.line import line
-from cadence_app.models import DelayedCall, State
+from cadence_app.models import State
 from cadence_app.models.attempts import Ending
 from cadence_app.models.statements import Started
 from cadence_app.worker import endings
@@ -32,6 +32,7 @@ class Run:
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
         self._retry: Ending | None = None
         self._ended = False
+        self._pid = os.getpid()
 
     def batch(self) -> list[BatchedCall]:
         """The target's argument. A call that cannot be decoded fails, and is left out."""
@@ -68,16 +69,11 @@ class Run:
             running.scope.reset(scope)
 
     def retry(self, retry: Retry, options: dict[str, Any]) -> None:
-        stored = None
-        if options:
-            with line(self.alias) as using:
-                row = DelayedCall.objects.using(using).filter(pk=self.calls[0].id)
-                stored = row.values_list("options", flat=True).first()
-        self._retry = endings.of_retry(self.task, retry, options, stored)
+        self._retry = endings.of_retry(self.task, retry, options)
 
     def end(self, error: BaseException | None) -> bool:
         """Record the end, the first time only. True if a call may run again."""
-        if self._ended:
+        if self._ended or os.getpid() != self._pid:  # A fork of the target does not speak for it.
             return False
         self._ended = True
         common = self._retry or (error and endings.of_error(error, self.celery_decides))

@@ -130,3 +130,11 @@ def test_keep_does_not_keep_a_call_that_can_only_be_dropped(timeline, in_bulk):
         arm(note.s("new"), key="k", on_conflict="keep")
     timeline.advance(HOUR)
     assert labels() == ["new"]
+
+
+def test_a_stale_message_does_not_stand_in_for_a_retry(committing):
+    actions["a"] = lambda task: task.retry(countdown=0, max_retries=1)
+    for _ in range(3):
+        arm(act.s("a"), NOW, key="k", max_wait=SECOND)
+    committing.run_due()
+    assert ([run.retries for run in runs], states()) == ([0, 1], {"failed": 1})

@@ -5,6 +5,7 @@ from cadence_app import Delay, clock, delay_many, local
 from cadence_app.dispatch import broker
 from cadence_app.dispatch import sweep as sweeping
 from cadence_app.dispatch.prune import prune
+from cadence_app.dispatch.standby import sweep_if_overdue
 from cadence_app.dispatch.sweep import SweepFailed, sweep
 from cadence_app.models import DelayedCall
 from tests.sample.tasks import fail, labels, note, runs
@@ -142,3 +143,14 @@ def test_pruning_goes_in_bounded_batches(timeline, monkeypatch):
     DelayedCall.objects.cancel()
     timeline.jump(31 * DAY)
     assert (prune(seconds=-1), prune()) == (4, 6)
+
+
+def test_beat_sweeps_only_when_the_ticks_have_not(timeline):
+    timeline.sweep()
+    arm(note.s("a"), NOW)
+    timeline.jump(seconds=6)
+    assert (sweep_if_overdue(), timeline.messages) == (1.5 * clock.SECOND, [])
+
+    timeline.jump(seconds=1.5)
+    sweep_if_overdue()
+    assert len(timeline.messages) == 1

@@ -4,8 +4,9 @@ from django.db import DataError, connection, transaction
 from cadence_app import Delay, cancel, delay_many, reschedule
 from cadence_app.calls import bulk
 from cadence_app.models import DelayedCall, prepared
-from tests.sample.tasks import labels, note
-from tests.support import HOUR, MINUTE, arm, states
+from tests.sample.models import Document
+from tests.sample.tasks import fail, labels, note
+from tests.support import HOUR, MINUTE, NOW, arm, states
 
 
 def prepared_statements():
@@ -80,3 +81,17 @@ if connection.vendor == "postgresql":
         for _ in range(3):
             arm(note.s("a"))
         assert (prepared_statements(), states()) == (0, {"pending": 3})
+
+    def test_every_path_works_with_server_side_binding(always_hot, monkeypatch):
+        monkeypatch.setitem(connection.settings_dict["OPTIONS"], "server_side_binding", True)
+        document = Document.objects.create()
+        document.delays.arm(note.s("owned"), after=HOUR, overdue=None)
+        document.delete()
+        for label in ("stale", "adopted"):
+            arm(note.s(label), NOW, key="k", max_wait=HOUR)
+        always_hot.deliver(always_hot.messages[0])
+        delay_many([Delay(fail.s("bulk"), after=HOUR, overdue=None, key="b", attempts=2)])
+        assert DelayedCall.objects.run_now() == 1
+        always_hot.advance(HOUR)
+        assert (DelayedCall.objects.replay(), DelayedCall.objects.cancel()) == (1, 1)
+        assert (labels(), prepared_statements()) == (["adopted", "bulk", "bulk"], 0)

@@ -121,8 +121,9 @@ def test_the_databases_own_times_are_refused_and_not_compared_wrongly(db, time):
     [
         lambda chosen: chosen.order_by("id")[:3],
         lambda chosen: calls.filter(pk__in=chosen.order_by("id").values("pk")[:3]),
+        lambda chosen: chosen.select_for_update(skip_locked=True)[:3],
     ],
-    ids=["slice", "subquery"],
+    ids=["slice", "subquery", "locking"],
 )
 def test_a_limited_queryset_changes_just_that_many(timeline, three_of):
     for number in range(20):

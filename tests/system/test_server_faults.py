@@ -1,5 +1,6 @@
 import time
 
+import psycopg
 import pytest
 
 from harness.waiting import wait_for
@@ -114,3 +115,21 @@ def test_a_worker_that_holds_messages_outlives_each_crash_of_redis(site, beat, r
         redis.start()
 
         worker.wait_until(lambda call=call: caller.row(call.id).state == "done", "the call")
+
+
+def test_workers_recover_from_connections_made_while_the_database_was_read_only(
+    site, worker, caller, postgres
+):
+    name = site.database_url.rpartition("/")[2]
+    outlast(caller, 0)
+    with psycopg.connect(postgres.url, autocommit=True) as admin:
+        call = caller.delay("work", "call", after=1.5 * SECOND)
+        admin.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        admin.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name]
+        )
+        worker.wait_for_output("read-only transaction")
+        admin.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+    wait_for(caller.reconnect, "the database")
+
+    assert reaches(caller, call, "done").attempt == 1

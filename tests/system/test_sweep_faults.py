@@ -45,6 +45,7 @@ def test_no_call_runs_again_when_beat_is_killed_and_restarts(site, caller, recor
 
     outlast(caller, PAST_THE_LOOK_AHEAD.seconds)
     assert starts_by_label(record) == once_each(labelled(500))
+    assert record.events("received", "cadence_app.sweep")
 
 
 def test_three_beats_and_three_sweeps_give_one_start_each(site, worker, caller, record):

@@ -119,11 +119,12 @@ def test_a_warm_shutdown_keeps_the_lease_until_the_task_ends(site, worker, calle
     assert starts_by_label(record) == {"long": 1}
 
 
-def test_a_backlog_is_logged_and_not_multiplied(site, beat, caller, record):
+@pytest.mark.parametrize("after", [NOW, 3 * SECOND], ids=["in the queue", "in the worker"])
+def test_a_backlog_is_logged_and_not_multiplied(site, beat, caller, record, after):
     """The queue is 5 leases behind, as 150 s would be by default, and sweeps go on meanwhile."""
     site.worker()
     calls = [(label, 5 * LEASE / 200) for (label,) in labelled(400)]
-    caller.delay_many("work", calls, after=NOW)
+    caller.delay_many("work", calls, after=after)
     swept = caller.delay("echo", "swept", after=2 * LEASE * SECOND)
 
     wait_for(lambda: caller.row(swept.id).state != "pending", "a sweep during the backlog")

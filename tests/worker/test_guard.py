@@ -1,11 +1,14 @@
 import logging
+from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 from django.db import OperationalError, connection
 
-from cadence_app import cancel, delay, ticket
+from cadence_app import cancel, clock, delay, ticket
+from cadence_app.worker.keeper import keeper
 from cadence_app.worker.ledger import ledger
-from tests.sample.tasks import fail, labels, note, runs
+from tests.sample.tasks import act, actions, fail, labels, note, runs
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, open_transaction, row, state
 
 
@@ -138,3 +141,29 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
             assert runs == []
         committing.advance(MINUTE)
         assert labels() == ["a"]
+
+    def test_a_key_armed_again_in_a_transaction_that_outlasts_its_run_starts_at_once(committing):
+        def cancel_and_arm():
+            cancel(key="k")
+            arm(note.s("new"), NOW, key="k")
+
+        with ExitStack() as caller:
+            transaction = open_transaction(cancel_and_arm, commit=True)
+            actions["old"] = lambda _: caller.enter_context(transaction)
+            arm(act.s("old"), NOW, key="k")
+            committing.run_due()
+        with mock.patch.object(keeper, "catch_up"), mock.patch.object(ledger, "flush"):
+            committing.deliver(committing.messages[0])
+        keeper.catch_up()
+        committing.run_due()
+        assert labels() == ["old", "new"]
+
+    def test_a_locked_row_does_not_make_a_capped_sweep_book_itself_at_once(committing, settings):
+        settings.CADENCE = {"MAX_AHEAD": 1}
+        due = arm(note.s("due"), MINUTE)
+        for _ in range(3):
+            arm(note.s("ahead"), MINUTE + 8 * SECOND)
+        committing.jump(MINUTE)
+        with open_transaction(lambda: cancel(due.id), commit=True):
+            committing.sweep()
+        assert all(message.eta > clock.now() for message in committing.messages)

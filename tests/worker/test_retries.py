@@ -175,3 +175,10 @@ def test_arguments_stay_out_of_messages_headers_and_logs(timeline, caplog):
     timeline.advance(HOUR)
     assert "Failed act" in caplog.text
     assert "personal" not in repr([(r.message, getattr(r, "data", "")) for r in caplog.records])
+
+
+def test_a_task_that_replaces_itself_is_done(timeline):
+    actions["a"] = lambda task: task.replace(note.s("replacement"))
+    call = arm(act.s("a"), NOW)
+    timeline.advance(HOUR)
+    assert (labels(), state(call)) == (["a", "replacement"], "done")

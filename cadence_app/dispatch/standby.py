@@ -1,0 +1,47 @@
+"""Sweeps from beat's own process whenever no worker has got round to its tick.
+
+A worker takes every call that is sent ahead, past its prefetch limit. Behind a backlog of those, or
+of long tasks, it fetches no tick, and nothing would send, rescue, drop or report.
+"""
+
+import logging
+import time
+
+from django.db import Error, connections
+
+from cadence_app import clock, databases
+from cadence_app.conf import conf
+from cadence_app.dispatch import marks
+from cadence_app.dispatch.sweep import SweepFailed, sweep
+from cadence_app.line import line
+from cadence_app.models import Mark
+
+log = logging.getLogger(__name__)
+
+
+def stand_by() -> None:
+    pause = _allowance()
+    while True:
+        time.sleep(pause / clock.SECOND)
+        try:
+            pause = sweep_if_overdue()
+        except Exception as error:
+            expected = isinstance(error, SweepFailed | Error)
+            log.warning("Beat cannot sweep: %s", error, exc_info=not expected)
+            connections.close_all()
+            pause = conf().discreteness
+
+
+def sweep_if_overdue() -> int:
+    """Returns how long until it should look again."""
+    with line(databases.aliases()[0]) as using:
+        last = Mark.objects.using(using).when(marks.sweep(conf().region))
+    if last is not None and abs(age := clock.now() - last) < _allowance():
+        return _allowance() - max(age, 0)
+    sweep()
+    return _allowance()
+
+
+def _allowance() -> int:
+    """Later than a tick that is merely slow, and soon enough that no call is sent late."""
+    return (conf().discreteness + conf().look_ahead) // 2
