@@ -38,9 +38,10 @@ def arm(call: Delay) -> DelayedCall:
     stored = insert(alias, new, call.on_conflict)
     if new.reason:
         events.looping(new.task, stored.id, new.reason)
+    elif stored.created:
+        near.on_commit(alias, new.due_at, [new.id])
     else:
-        due = new.due_at if stored.created else clock.instant(stored.due_at)
-        near.on_commit(alias, due, [str(stored.id)])
+        near.on_commit(alias, clock.instant(stored.due_at), [stored.id.hex])
     return stored
 
 

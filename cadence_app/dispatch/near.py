@@ -56,7 +56,7 @@ def on_commit(alias: str, due: int, ids: Sequence[str] | None) -> None:
     """`due` is the earliest of the calls; `ids` is None when they are many or unknown."""
     connection: Any = connections[alias]
     if not connection.in_atomic_block:
-        if connection.get_autocommit():
+        if connection.autocommit:
             commit = Commit(alias)
             commit.add(due, ids)
             commit()

@@ -101,6 +101,10 @@ class DelayedCall(models.Model):
         """An instance may be stale, and writing it back could undo a cancel or a start."""
         raise TypeError("A call cannot be saved. Use delay(), reschedule() or cancel().")
 
+    def refresh_from_db(self, using: str | None = None, *args: Any, **kwargs: Any) -> None:
+        """From where it came: a replica may not have what `delay()` has just written."""
+        super().refresh_from_db(using or self._state.db, *args, **kwargs)
+
     @property
     def args(self) -> tuple[Any, ...]:
         return tuple(json.loads(self.payload)[0])

@@ -7,14 +7,15 @@ from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from django.db import connections
-from django.db.models import Expression, Field
+from django.db.models import Expression, Field, UUIDField
 from django.db.models.base import ModelState
 
+from cadence_app import clock
 from cadence_app.models import transitions
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.compiled import assignments, execute, expressions, literal, table
 from cadence_app.models.dialects import Connection, dialect
-from cadence_app.models.fields import Microseconds
+from cadence_app.models.fields import InstantField, SpanField
 
 OnConflict = Literal["replace", "keep"]
 
@@ -62,13 +63,14 @@ def _uuid(value: str | UUID) -> UUID:
 FIELDS: dict[str, Any] = {field.name: field for field in DelayedCall._meta.concrete_fields}
 DEFAULTS = {name: f.get_default() for name, f in FIELDS.items() if name not in NewCall._fields}
 FILLED = {name: value for name, value in DEFAULTS.items() if value is not None}
-CONVERTERS = {
-    name: field.to_python if isinstance(field, Microseconds) else _uuid
+_FROM_DATABASE = {InstantField: clock.to_datetime, SpanField: clock.to_timedelta, UUIDField: _uuid}
+CONVERTERS: list[tuple[str, Any]] = [
+    (name, _FROM_DATABASE[type(field)])
     for name, field in FIELDS.items()
-    if isinstance(field, Microseconds) or field.get_internal_type() == "UUIDField"
-}
-#: What a clash over a key can leave different from the new call, where that is cheap to return.
-SURVIVOR = ("id", "state", "version", "due_at", "armed_at", "armings", "attempt")
+    if type(field) in _FROM_DATABASE
+]
+#: Returned after a clash over a key. `armings` is 1 if there was none.
+SURVIVOR = ("armings", "id", "due_at", "state")
 
 
 class Incoming(Expression):
@@ -111,11 +113,11 @@ def _one_row(using: str, on_conflict: OnConflict | None, *given: bool) -> str:
 
 def _instance(using: str, columns: dict[str, Any]) -> DelayedCall:
     """A saved instance. Columns that are not given load when they are first read."""
-    for name, convert in CONVERTERS.items():
-        if columns.get(name) is not None:
-            columns[name] = convert(columns[name])
+    for name, convert in CONVERTERS:
+        if (value := columns.get(name)) is not None:
+            columns[name] = convert(value)
     call = DelayedCall.__new__(DelayedCall)
-    call.__dict__.update(columns)
+    call.__dict__ = columns
     call._state = ModelState()
     call._state.adding, call._state.db = False, using
     return call
@@ -127,13 +129,13 @@ def insert(using: str, new: NewCall, on_conflict: OnConflict) -> DelayedCall:
     given = [value is not None for value in new]
     text, params = _one_row(using, clash, *given), list(compress(new, given))
     rows = execute(connection, text, params, fetch=bool(clash), fixed=True)
-    survivor = dict(zip(SURVIVOR, rows[0][:-1], strict=True)) if rows else {}
-    if survivor.get("armings", 1) == 1:
+    if not rows or rows[0][0] == 1:
         call = _instance(using, DEFAULTS | new._asdict())
         call.created = True
         return call
     if clash == "keep" and rows[0][-1] < new.armed_at:
         return insert(using, new, "replace")
+    survivor = dict(zip(SURVIVOR, rows[0][:-1], strict=True))
     known = ("key", "owner", "name", *(transitions.REPLACED if clash == "replace" else ()))
     return _instance(using, {name: getattr(new, name) for name in known} | survivor)
 

@@ -100,3 +100,8 @@ def test_a_database_that_no_sweep_looks_at_is_refused(timeline, settings):
     settings.CADENCE = {"DATABASES": ["default"]}
     with pytest.raises(InvalidCall, match="no sweep looks there"):
         arm(note.s("a"), using="other")
+
+
+def test_a_kept_call_is_read_from_where_it_was_written(routed, timeline):
+    arm(note.s("first"), key="k")
+    assert arm(note.s("second"), key="k", on_conflict="keep").args == ("first",)
