@@ -13,13 +13,14 @@ from cadence_app import clock, databases, local, targets
 from cadence_app.conf import conf
 from cadence_app.dispatch import marks
 from cadence_app.models import DelayedCall, Mark, State, transitions
+from cadence_app.worker.parent import LONGEST_BOUNCE
 
 #: How many of the next calls `problems` holds against the code.
 GLANCE = 10_000
 MAX_SKEW = 2 * clock.SECOND
 CLOCK_MARK_LIFE = 300 * clock.SECOND
 #: The furthest that a call which is already due can have been put off.
-POSTPONED = 61 * clock.SECOND
+POSTPONED = LONGEST_BOUNCE + clock.SECOND
 
 
 @dataclass(frozen=True)

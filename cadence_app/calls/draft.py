@@ -87,7 +87,7 @@ class Drafter:
         queue = self.route.queue if self.route else self._queue(args, kwargs)
         slot = None if key is None else keys.slot(key, owner)
         parent_id, trail, objection = self.lineage
-        # In the order of NewCall's fields: naming them would slow `delay_many` by a fifth.
+        # In the order of NewCall's fields: this runs for every call of a `delay_many`.
         columns = (
             uuid7().hex, self.name, queue, text, len(text), self._shape, self.options,
             self.task is None, self.region, due, due, self.overdue, self._expiry, self.now,

@@ -30,8 +30,8 @@ def horizon(now: int) -> int:
 
 def send(
     alias: str, claim: Update, publish: Publish = broker.publish, bundle: int = BUNDLE, **which: Any
-) -> list[Claimed]:
-    """Claim calls, publish them, and return them. Raises `BrokerDown` after releasing them."""
+) -> int:
+    """Claim calls, publish them, and count them. Raises `BrokerDown` after releasing them."""
     now, settings = clock.now(), conf()
     with line(alias) as using:
         rows = claim(using, now=now, grace=settings.grace, home=settings.region, **which)
@@ -50,7 +50,7 @@ def send(
         raise
     for call, error in composer.unfit:
         reject(alias, [call.id], call.version, f"It cannot be sent: {error!r}")
-    return calls
+    return len(calls)
 
 
 def reject(alias: str, ids: list[str], version: int, reason: str) -> None:

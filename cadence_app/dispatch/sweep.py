@@ -76,7 +76,7 @@ class Sweep:
             return Mark.objects.using(using).take(name, self.conf.discreteness // 2)
 
     def _send(self, region: int, until: int, limit: int) -> int:
-        return len(send(self.alias, statements.claim_due, region=region, until=until, limit=limit))
+        return send(self.alias, statements.claim_due, region=region, until=until, limit=limit)
 
     def _send_due(self, region: int, began: int) -> int:
         """All that was due when it began, oldest first. It leaves only rows that are locked."""

@@ -162,10 +162,5 @@ def insert_many(
         return meanwhile(text, params)
     rows = execute(connection, text, params, fetch=bool(returning))
     now = calls[0].armed_at
-    if spent := {hex_id(slot) for slot, armings, until in rows if armings > 1 and until < now}:
+    if spent := {_uuid(slot).hex for slot, armings, until in rows if armings > 1 and until < now}:
         insert_many(using, [call for call in calls if call.slot in spent], "replace")
-
-
-def hex_id(value: Any) -> str:
-    """An id as the database returned it, in the form that statements take."""
-    return value if isinstance(value, str) else str(value.hex)

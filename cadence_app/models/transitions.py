@@ -66,10 +66,10 @@ def _plus(left: Any, right: Any) -> Any:
     return ExpressionWrapper(left + right, output_field=INTEGER)
 
 
-def _either(condition: Q, then: Any, otherwise: Any, field: Any = INTEGER) -> Case:
+def _either(condition: Q, then: Any, otherwise: Any) -> Case:
     # A bare int would be bound as 32 bits.
-    then = Value(then, output_field=field) if isinstance(then, int) else then
-    return Case(When(condition, then=then), default=otherwise, output_field=field)
+    then = Value(then, output_field=INTEGER) if isinstance(then, int) else then
+    return Case(When(condition, then=then), default=otherwise, output_field=INTEGER)
 
 
 def start_by(first_attempt: int = 0) -> Coalesce:

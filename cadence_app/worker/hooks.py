@@ -27,8 +27,9 @@ class TracerSlot:
 
     def __set__(self, task: Task, trace: Trace | None) -> None:
         # Libraries that wrap a tracer, or put one back, hand us our own again.
-        guarded = trace and GuardedTracer(task, trace)
-        vars(task)["_cadence_tracer"] = trace if isinstance(trace, GuardedTracer) else guarded
+        if trace is not None and not isinstance(trace, GuardedTracer):
+            trace = GuardedTracer(task, trace)
+        vars(task)["_cadence_tracer"] = trace
 
 
 def _noticing_lost_children(original: Any) -> Any:
@@ -73,10 +74,9 @@ def write_what_is_owed(**_: Any) -> None:
 
 
 @signals.task_unknown.connect
-def return_unknown_task(name: str, id: str, message: Any, **_: Any) -> None:
-    if given := parent.ticket_in(message.headers):
-        ids = given.ids(id, message.payload[0])
-        parent.bounce(given, ids, f"NotRegistered: no worker has the task {name}")
+def return_unknown_task(message: Any, **_: Any) -> None:
+    if parent.ticket_in(message.headers):  # Any other message may have any body.
+        parent.unknown_task(message.headers, message.payload[0])
 
 
 @signals.task_revoked.connect

@@ -15,9 +15,7 @@ def deliver(message: Message) -> None:
     task_id, (args, kwargs, links) = message.headers["id"], deepcopy(message.body)
     task = targets.find(message.task)
     if task is None:
-        if given := parent.ticket_in(message.headers):
-            reason = f"NotRegistered: no worker has the task {message.task}"
-            parent.bounce(given, given.ids(task_id, args), reason)
+        parent.unknown_task(message.headers, args)
     else:
         delivery = {"routing_key": message.routing_key, "priority": message.priority}
         request = {**message.headers, **links, "is_eager": True, "delivery_info": delivery}

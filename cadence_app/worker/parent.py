@@ -37,12 +37,15 @@ def ticket_in(headers: Any) -> Ticket | None:
     return None
 
 
-def _running_in_child(using: str, request: Request, given: Ticket) -> Any:
-    return DelayedCall.objects.using(using).filter(
-        transitions.RUNNING,
-        pk__in=given.ids(request.id, request.args),
-        worker__startswith=process_prefix(request.worker_pid),
-    )
+def _running_in_child(request: Request, given: Ticket) -> list[tuple[str, int]]:
+    """The id and version of each of the request's calls that its child has started."""
+    with line(given.alias) as using:
+        calls = DelayedCall.objects.using(using).filter(
+            transitions.RUNNING,
+            pk__in=given.ids(request.id, request.args),
+            worker__startswith=process_prefix(request.worker_pid),
+        )
+        return [(str(pk), version) for pk, version in calls.values_list("pk", "version")]
 
 
 def renew_children() -> None:
@@ -53,12 +56,11 @@ def renew_children() -> None:
         requests = list(state.active_requests)
     for request in requests:
         given = ticket_in(request.request_dict)
-        if given and request.time_start and request.time_start < time.time() - heartbeat / 2:
+        slow = request.time_start and request.time_start < time.time() - heartbeat / 2
+        if given and slow and (rows := _running_in_child(request, given)):
             with line(given.alias) as using:
-                rows = list(_running_in_child(using, request, given).values_list("pk", "version"))
-                if rows:
-                    ids, lease_end = [str(pk) for pk, _ in rows], clock.now() + settings.lease
-                    statements.renew(using, lease_end=lease_end, ids=ids, version=rows[0][1])
+                ids, lease_end = [call_id for call_id, _ in rows], clock.now() + settings.lease
+                statements.renew(using, lease_end=lease_end, ids=ids, version=rows[0][1])
     keeper.owe(renew_children, heartbeat)
 
 
@@ -72,13 +74,17 @@ def child_lost(request: Request, error: BaseException) -> None:
     ending = Ending(State.PENDING, reason) if timed_out else rescue.worker_lost(reason)
 
     def job() -> None:
-        with line(given.alias) as using:
-            rows = list(_running_in_child(using, request, given).values_list("pk", "version"))
-        for pk, version in rows:
-            record(given.alias, str(pk), ending, version=version)
+        for call_id, version in _running_in_child(request, given):
+            record(given.alias, call_id, ending, version=version)
 
     # Celery reports a time limit just before it kills the child.
     keeper.owe(job, 0.5 if timed_out else 0)
+
+
+def unknown_task(headers: Any, args: Any) -> None:
+    if given := ticket_in(headers):
+        reason = f"NotRegistered: no worker has the task {headers['task']}"
+        bounce(given, given.ids(headers["id"], args), reason)
 
 
 def bounce(given: Ticket, ids: list[str], reason: str) -> None:
