@@ -57,6 +57,8 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "RENAMED": (_renames, 'a dict from each old task name to its current one, {"old": "new"}'),
     "MAX_PAYLOAD": (_count, "a number of bytes, such as 1_000_000"),
     "MAX_AHEAD": (_count, "a number of calls, such as 5000"),
+    "SHUTDOWN_GRACE": (_duration, "a timedelta of a second or more, such as timedelta(seconds=10)"),
+    "MAX_SPAWNED": (_count, "a number of threads, such as 32"),
     "QUEUE": (_name, "a queue name"),
     "DATABASES": (
         _list_of(lambda alias: _name(alias) and alias in settings.DATABASES),
@@ -99,6 +101,8 @@ class Conf:
     renamed: Mapping[str, str]
     max_payload: int
     max_ahead: int
+    shutdown_grace: int
+    max_spawned: int
     queue: str | None
     databases: tuple[str, ...] | None
 
@@ -141,6 +145,8 @@ def conf() -> Conf:
         renamed=given.get("RENAMED", {}),
         max_payload=given.get("MAX_PAYLOAD", 1_000_000),
         max_ahead=given.get("MAX_AHEAD", 5000),
+        shutdown_grace=span(given.get("SHUTDOWN_GRACE", timedelta(seconds=10))),
+        max_spawned=given.get("MAX_SPAWNED", 32),
         queue=given.get("QUEUE"),
         databases=tuple(given["DATABASES"]) if "DATABASES" in given else None,
     )

@@ -1,0 +1,13 @@
+"""What `sleep` and `spawn` raise."""
+
+
+class Shutdown(BaseException):
+    """The process is shutting down. Like `SystemExit`, it passes through `except Exception`."""
+
+
+class NotServing(RuntimeError):
+    """Work was spawned in a process that would not wait for it. Nothing was started."""
+
+
+class Busy(RuntimeError):
+    """The process already runs as much spawned work as it may. Nothing was started."""

@@ -1,0 +1,47 @@
+"""Whether this process is serving, and the moments at which its server tells it otherwise."""
+
+import os
+import threading
+
+from cadence_app.process.declared import Kind
+from cadence_app.process.flag import Flag
+from cadence_app.process.service import Service
+from cadence_app.process.work import log
+
+#: The status on which gunicorn and uvicorn stop, instead of replacing the worker.
+FAILED_TO_START = 3
+
+current: Service | None = None
+
+
+def begin(kind: Kind, *also_interrupted_by: Flag, status: int = FAILED_TO_START) -> None:
+    """Exits with `status` if a step fails."""
+    global current
+    if current:
+        return
+    current = Service(kind, *also_interrupted_by)
+    if not current.start():
+        current = None
+        log.critical("Start-up is aborted, because a @before step did not finish.")
+        raise SystemExit(status)
+    # `atexit` is too late: by then no executor takes work, and async code and delay() need one.
+    threading._register_atexit(finish)  # type: ignore[attr-defined]
+
+
+def interrupt() -> None:
+    if current:
+        current.interrupt()
+
+
+def finish() -> None:
+    if current:
+        current.finish()
+
+
+def _forget() -> None:
+    global current
+    current = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,120 @@
+"""`start()`: ties the life of a process to that of its web server.
+
+wsgi.py and asgi.py are told nothing of their server, and Django has no ASGI lifespan. So the server
+is found on the call stack, and its own methods mark the start and the end.
+"""
+
+import asyncio
+import inspect
+import signal
+import sys
+import threading
+from functools import cache, wraps
+from importlib import import_module
+from types import FrameType
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+
+from cadence_app.process import life
+
+
+def start() -> None:
+    """Run the `before` steps and start the loops: here or, in a gunicorn master, in each worker."""
+    if life.current:
+        return
+    callers = _callers()
+    if "celery.bin.celery" in callers:
+        return  # Its workers start by themselves, and beat and a pool's parent serve nothing.
+    if not apps.ready:
+        raise RuntimeError(
+            "process.start() was called before Django was set up. Put it in wsgi.py or asgi.py, "
+            "after get_wsgi_application() or get_asgi_application()."
+        )
+    # runserver has imported the views by now. What they declare must work in production too.
+    if isinstance(urls := getattr(settings, "ROOT_URLCONF", None), str):
+        import_module(urls)
+    if frame := callers.get("gunicorn.workers.base"):
+        _serve_under_gunicorn(frame.f_locals["self"])
+    elif "gunicorn.arbiter" in callers:
+        _serve_in_each_gunicorn_worker()
+    else:
+        _serve()
+
+
+def _callers() -> dict[str, FrameType]:
+    """A frame of each module on the stack."""
+    frames, frame = {}, inspect.currentframe()
+    while frame := frame and frame.f_back:
+        frames[frame.f_globals.get("__name__", "")] = frame
+    return frames
+
+
+def _serve() -> None:
+    life.begin("web")
+    if threading.current_thread() is threading.main_thread():
+        _hear_sigterm()
+    if "uvicorn.server" in sys.modules:
+        _end_with_uvicorn()
+
+
+def _hear_sigterm() -> None:
+    previous = signal.getsignal(signal.SIGTERM)
+
+    def hear(number: int, frame: FrameType | None) -> None:
+        life.interrupt()
+        if callable(previous):
+            previous(number, frame)
+        else:
+            life.finish()
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    if callable(previous) or previous is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, hear)
+
+
+def _serve_under_gunicorn(worker: Any) -> None:
+    _serve()
+    signal.siginterrupt(signal.SIGTERM, False)  # As gunicorn had it, before our handler undid it.
+    run = worker.run
+
+    def run_and_finish() -> None:
+        try:
+            run()
+        finally:
+            life.finish()
+
+    worker.run = run_and_finish
+
+
+@cache
+def _serve_in_each_gunicorn_worker() -> None:
+    # Not the post_worker_init setting, which SIGHUP reads anew without loading the application.
+    workers = sys.modules["gunicorn.workers.base"].Worker
+    load = workers.load_wsgi
+
+    @wraps(load)
+    def load_and_serve(worker: Any) -> None:
+        load(worker)
+        _serve_under_gunicorn(worker)
+
+    workers.load_wsgi = load_and_serve
+
+
+@cache
+def _end_with_uvicorn() -> None:
+    # It replaces signal handlers while it serves, and then dies of the signal with no exit hooks.
+    servers = sys.modules["uvicorn.server"].Server
+    shut_down = servers.shutdown
+
+    @wraps(shut_down)
+    async def shut_down_and_finish(*args: Any, **kwargs: Any) -> None:
+        life.interrupt()
+        try:
+            await shut_down(*args, **kwargs)
+        finally:
+            await asyncio.to_thread(life.finish)
+
+    servers.shutdown = shut_down_and_finish
