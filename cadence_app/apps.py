@@ -14,7 +14,7 @@ class CadenceConfig(AppConfig):
         # Each registers itself with Django or Celery.
         for module in (
             *("checks", "tasks", "dispatch.checks", "dispatch.near", "dispatch.beat"),
-            *("worker.hooks", "worker.prefetch", "process.workers"),
+            *("worker.hooks", "worker.prefetch", "schedules.hooks", "process.workers"),
         ):
             import_module(f"{self.name}.{module}")
         post_migrate.connect(_finish_schema, sender=self)

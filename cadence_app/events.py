@@ -27,6 +27,11 @@ def rejected(rows: Iterable[Row], reason: str) -> None:
         log.error("Failed %s[%s] without starting: %r", task, call_id, reason)
 
 
+def passed_over(task: str, call_id: object, state: str, reason: str) -> None:
+    level = logging.INFO if state == State.SKIPPED else logging.WARNING
+    log.log(level, "%s %s[%s]: %s", state.capitalize(), task, call_id, reason)
+
+
 def looping(task: str, call_id: object, reason: str) -> None:
     log.error("Refused %s[%s]: %s", task, call_id, reason)
 

@@ -27,13 +27,13 @@ def find(name: str) -> Task | None:
     app = celery_app()
     task = app.tasks.get(name)
     if task is None:
-        _import_tasks(app)
+        import_tasks(app)
         task = app.tasks.get(name)
     return task
 
 
 @cache
-def _import_tasks(app: Celery) -> None:
+def import_tasks(app: Celery) -> None:
     """Import what a worker would. Only workers and beat do so by themselves."""
     for receiver in signals.import_modules._live_receivers(app):
         # Celery's own receiver would set Django up again, logging included, and run every check.

@@ -8,18 +8,18 @@ Calls go through the real sweep and guard, on the test's own database connection
 inside `TestCase`. Needs the `testing` extra.
 """
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Self
 
 import time_machine
 from django.db.models import Min
 
-from cadence_app import clock, databases, local, targets, ticket
-from cadence_app.calls import times
+from cadence_app import clock, databases, local, targets, ticket, times
 from cadence_app.conf import conf
 from cadence_app.dispatch.sweep import sweep
 from cadence_app.local import LocalBroker, Message
-from cadence_app.models import DelayedCall, State
+from cadence_app.models import DelayedCall, Schedule, State
 from cadence_app.worker import inline
 
 __all__ = ["Message", "Timeline"]
@@ -92,13 +92,8 @@ class Timeline:
     def _next_event(self) -> int:
         events = [message.eta for message in self.messages if _ours(message)]
         for alias in databases.aliases():
-            for state in (State.PENDING, State.SENT, State.RUNNING):
-                live = DelayedCall.objects.using(alias).filter(
-                    region__in=conf().regions, state=state, wake_at__isnull=False
-                )
-                if first := live.aggregate(first=Min("wake_at"))["first"]:
-                    wake = clock.instant(first)
-                    events.append(wake if wake > self._now else self._now + conf().discreteness)
+            for wake in _wakings(alias):
+                events.append(wake if wake > self._now else self._now + conf().discreteness)
         return min(events, default=clock.LATEST)
 
     def _move_to(self, instant: int) -> None:
@@ -107,6 +102,17 @@ class Timeline:
         self._traveller.move_to(seconds)
         self._traveller.shift(timedelta(microseconds=microseconds))
         self._now = instant
+
+
+def _wakings(alias: str) -> Iterator[int]:
+    """When the first call in each state, and the first schedule, needs a sweep."""
+    live = {"region__in": conf().regions, "wake_at__lte": clock.LATEST}
+    calls = DelayedCall.objects.using(alias).filter(**live)
+    states = (State.PENDING, State.SENT, State.RUNNING)
+    firsts = [calls.filter(state=state).aggregate(Min("wake_at")) for state in states]
+    schedules = Schedule.objects.using(alias).filter(**live)
+    firsts.append(schedules.aggregate(Min("wake_at"), Min("next_at")))
+    return (clock.instant(moment) for each in firsts for moment in each.values() if moment)
 
 
 def _ours(message: Message) -> bool:

@@ -2,7 +2,9 @@ import pytest
 from django.db.models.signals import post_migrate
 from hypothesis import HealthCheck, settings
 
+from cadence_app import targets
 from cadence_app.dispatch import near
+from cadence_app.schedules import declared
 from cadence_app.testing import Timeline
 from project.celery import app
 from tests.sample import tasks
@@ -25,18 +27,32 @@ def django_db_setup(django_db_setup):
 
 
 @pytest.fixture
-def timeline(db, monkeypatch):
+def start():
+    """When a timeline starts: now, unless a test's directory says otherwise."""
+
+
+@pytest.fixture(autouse=True)
+def declarations(monkeypatch):
+    """The shop's are put aside, or they would arm calls in every test. This gives them."""
+    targets.import_tasks(app)
+    shop = declared.declarations
+    monkeypatch.setattr(declared, "declarations", [])
+    return shop
+
+
+@pytest.fixture
+def timeline(db, monkeypatch, start):
     """A timeline on which nothing commits, so that only sweeps send new calls."""
     if MONGODB:  # Where a test has no transaction around it.
         monkeypatch.setattr(near.Commit, "__call__", lambda _: None)
-    with Timeline() as timeline:
+    with Timeline(start) as timeline:
         yield timeline
 
 
 @pytest.fixture
-def committing(transactional_db):
+def committing(transactional_db, start):
     """A timeline on which transactions really commit, so that near calls go out at once."""
-    with Timeline() as timeline:
+    with Timeline(start) as timeline:
         yield timeline
 
 

@@ -47,7 +47,7 @@ def analyse():
         _ask(f"ANALYZE {'TABLE' if connection.vendor == 'mysql' else ''} {TABLE}")
 
 
-def scans(work):
+def scans(work, table=TABLE):
     """Evidence that `work` read many more calls than it was about, in a table of thousands."""
     if MONGODB:
         with _profile() as entries:
@@ -58,12 +58,12 @@ def scans(work):
         before = _rows_read()
         work()
         return [read] if (read := _rows_read() - before) > 500 else []
-    sent = [sql for sql in statements(work) if TABLE in sql]
+    sent = [sql for sql in statements(work) if table in sql]
     assert sent
     lines = [
         row[-1] for sql in sent for row in _ask(f"{connection.ops.explain_query_prefix()} {sql}")
     ]
-    marks = (f"Seq Scan on {TABLE}", f"SCAN {TABLE}", "SCAN U0")
+    marks = (f"Seq Scan on {table}", f"SCAN {table}", "SCAN U0")
     return [line for line in lines if any(mark in line for mark in marks)]
 
 

@@ -1,9 +1,11 @@
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from threading import Barrier
 
-from django.db import connection, connections, transaction
+from django.db import DatabaseError, connection, connections, transaction
 
 from cadence_app import delay, ticket
 from cadence_app.models import DelayedCall
@@ -87,3 +89,30 @@ def open_transaction(work, *, commit):
             yield thread.submit(work).result()
         finally:
             thread.submit(block.__exit__, None, None, None).result()
+
+
+def together(*works):
+    """Each in a thread of its own. Any exception is raised here."""
+    ready = Barrier(len(works))
+
+    def run(work):
+        try:
+            ready.wait()
+            return work()
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(len(works)) as threads:
+        return list(threads.map(run, works))
+
+
+def in_transaction(block, work):
+    """MongoDB does not wait: it undoes the transaction and says that it may be tried again."""
+    while True:
+        try:
+            with block():
+                return work()
+        except DatabaseError as error:
+            if not (MONGODB and error.__cause__.has_error_label("TransientTransactionError")):
+                raise
+            time.sleep(0.002)

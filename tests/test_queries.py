@@ -71,7 +71,7 @@ def test_bulk_paths_take_the_same_statements_at_any_size(timeline, count):
         Document.objects.all().delete,
     ]
     counts = [len(statements(path)) for path in paths]
-    expect(counts, [1, 1, 1, 1, 3, 1], mysql=[1, 3, 4, 4, 7, 1], mongodb=[1, 2, 1, 2, 6, 1])
+    expect(counts, [1, 1, 1, 1, 3, 2], mysql=[1, 3, 4, 4, 7, 2], mongodb=[1, 2, 1, 2, 6, 2])
 
 
 def test_a_sweep_takes_the_same_statements_for_two_calls_as_for_hundreds(timeline):
@@ -81,7 +81,7 @@ def test_a_sweep_takes_the_same_statements_for_two_calls_as_for_hundreds(timelin
         arm_many(due, NOW)
         timeline.jump(seconds=3)
         counts.append(len(statements(sweep)))
-    expect(counts, [6, 7, 7], mysql=[6, 9, 9], mongodb=[7, 10, 10])
+    expect(counts, [7, 8, 8], mysql=[7, 10, 10], mongodb=[8, 11, 11])
 
 
 @pytest.mark.parametrize(("task", "count"), [(note, 1), (batch, 3)])

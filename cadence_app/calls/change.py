@@ -6,8 +6,8 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from cadence_app import clock
-from cadence_app.calls import keys, times
+from cadence_app import clock, times
+from cadence_app.calls import keys
 from cadence_app.conf import conf
 from cadence_app.databases import alias_for
 from cadence_app.dispatch import near

@@ -7,8 +7,8 @@ from celery import Task
 from celery.canvas import Signature
 from uuid_utils import uuid7
 
-from cadence_app import clock, payload, routes, targets
-from cadence_app.calls import keys, times
+from cadence_app import clock, payload, routes, targets, times
+from cadence_app.calls import keys
 from cadence_app.calls.trail import lineage
 from cadence_app.calls.value import Delay
 from cadence_app.conf import conf
@@ -92,7 +92,7 @@ class Drafter:
             uuid7().hex, self.name, queue, text, len(text), self._shape, self.options,
             self.task is None, self.region, due, due, self.overdue, self._expiry, self.now,
             delay.key, owner, name, slot, self.max_wait, delay.attempts, self.backoff,
-            parent_id, trail, PENDING, WAITING, None, None,
+            parent_id, trail, PENDING, WAITING, None, None, None, None,
         )  # fmt: skip
         new = tuple.__new__(NewCall, columns)
         if objection is None:

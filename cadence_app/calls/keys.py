@@ -19,7 +19,10 @@ def checked(what: str, value: Any) -> str:
     return str.__str__(value)  # The text of a `TextChoices` member, say.
 
 
-def slot(key: Any, owner: str | None = None) -> str:
-    """The digest of a key, or of an owner and a name. Neither holds a NUL, so none can clash."""
+def slot(key: Any, owner: str | None = None, kind: bytes = b"") -> str:
+    """The digest of a key, or of an owner and a name. Neither holds a NUL, so none can clash.
+
+    Each `kind` has keys of its own. Calls have none.
+    """
     text = checked("key", key) if owner is None else f"{owner}\0{checked('name', key)}"
-    return blake2b(text.encode(), digest_size=16).hexdigest()
+    return blake2b(text.encode(), digest_size=16, person=kind).hexdigest()

@@ -47,27 +47,31 @@ class Commit:
 
     def __call__(self) -> None:
         self.hooks = None
-        send_if_near(self.alias, self.due, self.ids)
+        self.send()
         if time.monotonic() >= _next_look.get(self.alias, 0):
             _next_look[self.alias] = time.monotonic() + WARN_EVERY_SECONDS
             _warn_unless_swept(self.alias)
 
+    def send(self) -> None:
+        send_if_near(self.alias, self.due, self.ids)
 
-def on_commit(alias: str, due: int, ids: Sequence[str] | None) -> None:
+
+def on_commit(alias: str, due: int, ids: Sequence[str] | None, kind: type[Commit] = Commit) -> None:
     """`due` is the earliest of the calls; `ids` is None when they are many or unknown."""
     connection: Any = connections[alias]
     if not in_transaction(connection):
         if connection.autocommit or connection.in_atomic_block:  # Django's, on MongoDB.
-            commit = Commit(alias)
+            commit = kind(alias)
             commit.add(due, ids)
             commit()
         return
-    commit = getattr(connection, "cadence_commit", None)  # type: ignore[assignment]
+    commits = vars(connection).setdefault("cadence_commits", {})
+    commit = commits.get(kind)
     # Django replaces its list of hooks whenever it runs or discards any.
     # A TestCase runs only those that were added while it was capturing them.
     in_test = any(block._from_testcase for block in connection.atomic_blocks[:1])
     if commit is None or commit.hooks is not connection.run_on_commit or in_test:
-        commit = connection.cadence_commit = Commit(alias, connection.run_on_commit)
+        commit = commits[kind] = kind(alias, connection.run_on_commit)
         connection.on_commit(commit)
     commit.add(due, ids)
 
@@ -77,15 +81,19 @@ def _on_made_due(using: str, **_: Any) -> None:
     on_commit(using, clock.now(), None)
 
 
-def send_if_near(alias: str, due: int, ids: Sequence[str] | None) -> None:
+def is_near(due: int) -> bool:
     now = clock.now()
-    if due > now + conf().look_ahead or due > horizon(now) or not courier.available:
+    return due <= now + conf().look_ahead and due <= horizon(now)
+
+
+def send_if_near(alias: str, due: int, ids: Sequence[str] | None) -> None:
+    if not (is_near(due) and courier.available):
         return
     try:
         if ids is None:
             courier.publish([letters.booked_sweep(None)])
         else:
-            _send(alias, ids, horizon(now))
+            _send(alias, ids, horizon(clock.now()))
     except Exception as error:
         log.warning("Calls due soon were stored, but will be sent by a sweep: %r", error)
 

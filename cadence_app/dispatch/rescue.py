@@ -8,7 +8,7 @@ from django.db.models import Count, Min
 
 from cadence_app import clock, events
 from cadence_app.conf import conf
-from cadence_app.dispatch import marks, near
+from cadence_app.dispatch import marks, near, successors
 from cadence_app.dispatch.broker import BrokerDown
 from cadence_app.dispatch.send import send
 from cadence_app.line import line
@@ -90,8 +90,7 @@ def _take_back(alias: str, call_id: str, ending: Ending, **still: Any) -> None:
     if settled:
         events.settled(settled)
         if settled.slot:
-            with line(alias) as using:
-                statements.release_queued(using, slots=[settled.slot], until=clock.now())
+            successors.wake(alias, {settled.slot: settled.recurs})
 
 
 def probe_for_lost_messages(alias: str, region: int) -> None:

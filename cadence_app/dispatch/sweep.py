@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from django.db import Error, connections
+from django.dispatch import Signal
 
 from cadence_app import clock, databases, local
 from cadence_app.conf import conf
@@ -22,6 +23,9 @@ BATCH = 2000
 LEAD = clock.SECOND // 2
 PRUNE_SECONDS = 1.0
 CLOCK_EVERY_SECONDS = 60
+
+#: Sent by a `Sweep`, with a `region`, for whatever arms calls of its own as their time comes.
+sweeping = Signal()
 
 _next_clock: dict[str, float] = {}
 
@@ -54,6 +58,7 @@ class Sweep:
     def __init__(self, alias: str, stop: Callable[[], bool], via: str | None = None) -> None:
         self.alias, self.stop, self.conf = alias, stop, conf()
         self.via = via or roster.address()
+        self.count = 0
 
     def run(self, unless_recent: bool) -> int:
         try:
@@ -65,19 +70,20 @@ class Sweep:
             turn = self._sign_in(unless_recent)
         if not turn:
             return 0
-        count = 0
         for region in self.conf.regions:
             if troubled := rescue.may_be_needed(self.alias, region):
                 rescue.take_back_from_dead_workers(self.alias, region)
                 rescue.take_over_sent(self.alias, region)
             began = clock.now()
-            count += self._send_due(region, began) + self._send_ahead(region, began)
+            self.send_due(region, began)
+            sweeping.send(self, region=region)
+            self.count += self._send_ahead(region, began)
             if troubled:
                 rescue.probe_for_lost_messages(self.alias, region)
         self._resume_bulks()
         prune(self.alias, seconds=PRUNE_SECONDS)
         self._note_clock()
-        return count
+        return self.count
 
     def _sign_in(self, unless_recent: bool = False) -> bool:
         """Whether to go on. It takes turns with the other sweeps of its own deployment only."""
@@ -96,14 +102,13 @@ class Sweep:
     def _send(self, region: int, until: int, limit: int) -> int:
         return send(self.alias, statements.claim_due, region=region, until=until, limit=limit)
 
-    def _send_due(self, region: int, began: int) -> int:
-        """All that was due when it began, oldest first. It leaves only rows that are locked."""
-        count = 0
-        while not self.stop() and (sent := self._send(region, began, BATCH)):
-            count += sent
+    def send_due(self, region: int, by: int) -> None:
+        """All that was due by then, oldest first. It leaves only rows that are locked."""
+        sent = 1
+        while sent and not self.stop():
+            self.count += (sent := self._send(region, by, BATCH))
             if clock.now() > self.signed + self.conf.discreteness:
                 self._sign_in()
-        return count
 
     def _send_ahead(self, region: int, began: int) -> int:
         """Workers hold these in memory until they are due, so there is a limit to how many."""

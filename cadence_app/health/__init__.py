@@ -4,28 +4,23 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from django.db.models import Count, Min, Q
-from django.db.models.functions import Greatest
+from django.db.models import Count
 
-from cadence_app import clock, databases, local, targets
+from cadence_app import clock, databases
 from cadence_app.conf import conf
 from cadence_app.dispatch import marks, roster
-from cadence_app.health import regions
+from cadence_app.health import clocks, regions, schedules
+from cadence_app.health.backlogs import Backlog, backlogs, behind
+from cadence_app.health.code import unrunnable
 from cadence_app.health.problem import Problem, seconds
-from cadence_app.models import DelayedCall, Mark, State
-from cadence_app.models.queryset import unblocked
-from cadence_app.worker.parent import LONGEST_BOUNCE
+from cadence_app.models import DelayedCall, Mark, Schedule, ScheduleState, State
 
 __all__ = ["Problem", "Status", "problems", "status", "unrunnable"]
 
 #: How many of the next calls `problems` holds against the code.
 GLANCE = 10_000
-MAX_SKEW = 2 * clock.SECOND
-CLOCK_MARK_LIFE = 300 * clock.SECOND
-#: The furthest that a call which is already due can have been put off.
-POSTPONED = LONGEST_BOUNCE + clock.SECOND
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,17 +30,11 @@ class Status:
     last_sweep: datetime | None = None
     lag_seconds: float | None = None
     counts: dict[str, int] | None = None
+    schedules: dict[str, int] | None = None
     skew_seconds: float | None = None
     #: The ranks that this deployment names, its own first, and the digest of its broker's address.
     regions: tuple[int, ...] | None = None
     broker: str | None = None
-
-
-class Backlog(NamedTuple):
-    state: str
-    queue: str
-    calls: int
-    lag: int
 
 
 def problems(using: str | None = None) -> list[Problem]:
@@ -53,71 +42,38 @@ def problems(using: str | None = None) -> list[Problem]:
     aliases = [using] if using else databases.aliases()
     found = [] if using else list(_silent_databases())
     for alias in aliases:
-        found += [*_quick(alias, _backlogs(alias)), *unrunnable(alias, soonest=GLANCE)]
+        found += [*_quick(alias, backlogs(alias)), *unrunnable(alias, soonest=GLANCE)]
     return found
 
 
 def status() -> Status:
     """Everything, over all databases. It counts every row."""
     found = list(_silent_databases())
-    counts = dict.fromkeys(State.values, 0)
     sweeps, lags, skews = [], [0], []
     for alias in databases.aliases():
-        backlogs = _backlogs(alias)
-        found += [*_quick(alias, backlogs), *unrunnable(alias)]
-        lags += [backlog.lag for backlog in backlogs]
+        late = backlogs(alias)
+        found += [*_quick(alias, late), *unrunnable(alias)]
+        lags += [backlog.lag for backlog in late]
         sweeps.append(Mark.objects.using(alias).when(marks.sweep(conf().region)))
-        skews.append(_own_skew(alias))
-        by_state = DelayedCall.objects.using(alias).values_list("state").annotate(Count("pk"))
-        for state, count in by_state:
-            counts[state] += count
+        skews.append(clocks.own_skew(alias))
     return Status(
         healthy=not found,
         problems=found,
         last_sweep=clock.to_datetime(min(filter(None, sweeps))) if all(sweeps) else None,
         lag_seconds=max(lags) / clock.SECOND,
-        counts=counts,
+        counts=_count(DelayedCall, State.values),
+        schedules=_count(Schedule, ScheduleState.values),
         skew_seconds=max(skews, key=abs) / clock.SECOND,
         regions=conf().regions,
         broker=roster.address(),
     )
 
 
-def unrunnable(alias: str, soonest: int | None = None) -> Iterator[Problem]:
-    """Waiting calls that this release's code could not run: of all, or of each rank's `soonest`.
-
-    Only of the ranks that this deployment sweeps: another region may have other code.
-    """
-    waiting = DelayedCall.objects.using(alias).waiting().filter(remote=False)
-    if soonest:
-        pending = waiting.filter(state=State.PENDING, wake_at__lte=clock.LATEST).order_by("wake_at")
-        kinds = Counter(
-            kind
-            for region in conf().regions
-            for kind in pending.filter(region=region).values_list("task", "shape")[:soonest]
-        )
-    else:
-        ours = waiting.filter(region__in=conf().regions)
-        rows = ours.values_list("task", "shape").annotate(Count("pk"))
-        kinds = Counter({(name, shape): count for name, shape, count in rows})
-    vanished: dict[str, int] = {}
-    for (name, shape), count in kinds.items():
-        task = targets.find(targets.current_name(name))
-        if task is None:
-            vanished[name] = vanished.get(name, 0) + count
-        elif misfit := targets.misfit(task, shape):
-            yield Problem(
-                "bad_arguments",
-                f"{count} waiting call(s) of {name} no longer fit it: {misfit}.",
-                "Keep accepting the old arguments until they have run, or cancel the calls.",
-            )
-    for name, count in vanished.items():
-        yield Problem(
-            "vanished_task",
-            f"{count} waiting call(s) are for {name}, which is no longer a task.",
-            f'If it was renamed, add "{name}": "its.new.name" to CADENCE["RENAMED"]. '
-            "Otherwise restore it, or cancel the calls.",
-        )
+def _count(model: Any, states: list[str]) -> dict[str, int]:
+    counts = Counter(dict.fromkeys(states, 0))
+    for alias in databases.aliases():
+        counts.update(dict(model.objects.using(alias).values_list("state").annotate(Count("pk"))))
+    return dict(counts)
 
 
 def _silent_databases() -> Iterator[Problem]:
@@ -129,7 +85,7 @@ def _silent_databases() -> Iterator[Problem]:
         )
 
 
-def _quick(alias: str, backlogs: list[Backlog]) -> Iterator[Problem]:
+def _quick(alias: str, late: list[Backlog]) -> Iterator[Problem]:
     swept = marks.swept_lately(alias, conf().region)
     if not swept:
         last = Mark.objects.using(alias).when(marks.sweep(conf().region))
@@ -141,72 +97,10 @@ def _quick(alias: str, backlogs: list[Backlog]) -> Iterator[Problem]:
             "Start Celery beat and a worker, or `manage.py cadence sweep --forever` in place of "
             "beat. If they are running, their logs say what they cannot reach.",
         )
-    for backlog in backlogs:
+    for backlog in late:
         if backlog.lag > conf().patience and (swept or backlog.state == State.SENT):
-            yield _behind(alias, backlog)
+            yield behind(alias, backlog)
     yield from regions.problems(alias)
-    yield from _skewed_clocks(alias)
-
-
-def _backlogs(alias: str) -> list[Backlog]:
-    now = clock.now()
-    due = DelayedCall.objects.using(alias).filter(
-        region__in=conf().regions,
-        state__in=(State.PENDING, State.SENT),
-        wake_at__lte=now + conf().look_ahead + conf().grace + POSTPONED,
-        due_at__lte=now,
-    )
-    # A call armed for a time already past has been waiting only since it was armed.
-    rows: Any = (
-        unblocked(due)
-        .values_list("state", "queue")
-        .annotate(calls=Count("pk"), since=Min(Greatest("due_at", "armed_at")))
-    )
-    return [
-        Backlog(state, queue, calls, max(0, now - clock.instant(since)))
-        for state, queue, calls, since in rows
-    ]
-
-
-def _behind(alias: str, backlog: Backlog) -> Problem:
-    queue = backlog.queue
-    late = seconds(backlog.lag)
-    waiting = f"{backlog.calls} call(s) for the queue {queue!r}, the oldest {late} late,"
-    if backlog.state == State.PENDING:
-        return Problem(
-            "lag",
-            f"{waiting} are not being sent, or keep coming back.",
-            "The sweep's and the workers' logs say why: the broker is down or refuses them, "
-            "or no worker has their task.",
-        )
-    calls = DelayedCall.objects.using(alias).filter(queue=queue, region__in=conf().regions)
-    running = Q(state=State.RUNNING, wake_at__lte=clock.LATEST)
-    ran = Q(finished_at__gte=clock.now() - conf().patience, attempt__gt=0)
-    if calls.filter(running).exists() or calls.filter(ran).exists():
-        return Problem("lag", f"{waiting} are waiting their turn.", "Add workers to that queue.")
-    return Problem(
-        "undrained_queue",
-        f"{waiting} were sent, and none has started lately.",
-        f"Start a worker with `-Q {queue}`, or add workers if it is busy with other tasks.",
-    )
-
-
-def _own_skew(alias: str) -> int:
-    return 0 if local.timeline_broker else marks.skew(alias)
-
-
-def _skewed_clocks(alias: str) -> Iterator[Problem]:
-    own = _own_skew(alias)
-    recent = Mark.objects.using(alias).filter(
-        name__startswith=marks.CLOCK, at__gte=clock.now() - own - CLOCK_MARK_LIFE
-    )
-    skews = {**dict(recent.values_list("name", "value")), marks.this_clock(): own}
-    for name, skew in skews.items():
-        if skew and abs(skew) > MAX_SKEW:
-            host, way = name.removeprefix(marks.CLOCK), "ahead of" if skew > 0 else "behind"
-            yield Problem(
-                "clock_skew",
-                f"The clock of {host} is {seconds(abs(skew))} {way} that of the database "
-                f"{alias!r}, so calls can be that early or late.",
-                "Synchronise both clocks, with NTP for example.",
-            )
+    yield from clocks.problems(alias)
+    if swept:
+        yield from schedules.problems(alias)

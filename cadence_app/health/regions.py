@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
 from django.db import connections
 
@@ -10,7 +11,7 @@ from cadence_app.conf import conf
 from cadence_app.dispatch import roster
 from cadence_app.dispatch.roster import Sweeper
 from cadence_app.health.problem import Problem, seconds
-from cadence_app.models import DelayedCall, State
+from cadence_app.models import DelayedCall, Schedule, State
 
 
 def problems(alias: str) -> Iterator[Problem]:
@@ -23,20 +24,20 @@ def problems(alias: str) -> Iterator[Problem]:
     # A sweeper that has not said which ranks it takes is given time to show it.
     unsure = any(sweeper.address == roster.UNKNOWN for sweeper in sweepers)
     now = clock.now()
-    for rank in _ranks(alias):
+    for rank in sorted({*_ranks(DelayedCall, alias), *_ranks(Schedule, alias)}):
         if rank not in covered:
             since = _neglected_since(alias, rank, now - (conf().patience if unsure else 0))
             if since is not None:
                 yield _unswept(alias, rank, now - since)
 
 
-def _ranks(alias: str) -> Iterator[int]:
+def _ranks(model: Any, alias: str) -> Iterator[int]:
     """The ranks in the wake index, by one descent of it for each."""
-    calls = DelayedCall.objects.using(alias)
+    rows = model.objects.using(alias)
     if connections[alias].features.supports_partial_indexes:
         # It implies the index's condition. With none, it would wade through finished calls.
-        calls = calls.filter(wake_at__lte=clock.LATEST)
-    ranks, rank = calls.order_by("region").values_list("region", flat=True), -1
+        rows = rows.filter(wake_at__lte=clock.LATEST)
+    ranks, rank = rows.order_by("region").values_list("region", flat=True), -1
     while following := ranks.filter(region__gt=rank)[:1]:
         yield (rank := following[0])
 
@@ -46,6 +47,9 @@ def _neglected_since(alias: str, rank: int, until: int) -> int | None:
     wakings = due.order_by("wake_at").values_list("wake_at", flat=True)
     live = (State.PENDING, State.SENT, State.RUNNING)
     firsts = [first for state in live for first in wakings.filter(state=state)[:1]]
+    # Those in code are left out: once a region is retired, nobody could end them.
+    stored = Schedule.objects.using(alias).filter(region=rank, wake_at__lte=until, declared_at=None)
+    firsts += stored.order_by("wake_at").values_list("wake_at", flat=True)[:1]
     return min(map(clock.instant, firsts), default=None)
 
 
@@ -85,7 +89,7 @@ def _unswept(alias: str, rank: int, waited: int) -> Problem:
         )
     return Problem(
         "unswept_region",
-        f"No deployment sweeps rank {rank} on the database {alias!r}, and it has calls that are "
-        f"due, the oldest for {seconds(waited)} or more.",
+        f"No deployment sweeps rank {rank} on the database {alias!r}, and it has calls or "
+        f"schedules that are due, the oldest for {seconds(waited)} or more.",
         fix,
     )

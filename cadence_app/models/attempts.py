@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db import OperationalError, connections
 
 from cadence_app import clock
-from cadence_app.models import statements, transitions
+from cadence_app.models import series, statements, transitions
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import State
 from cadence_app.models.stores import Connection, store
@@ -44,6 +44,7 @@ class Settled(NamedTuple):
     traceback: str | None
     slot: str | None
     due: int | None
+    recurs: bool
 
 
 def storable(text: str, limit: int) -> str:
@@ -86,11 +87,15 @@ def settle(using: str, call_id: str, ending: Ending, **still: Any) -> Settled | 
             changed = _for_next_attempt(call, ending, blameless)
             written = statements.retry(using, due=due, **values, **changed)
         else:
+            if state == State.REFUSED and call.schedule_id:
+                # First, as on MongoDB a crash can come between the two.
+                series.refuse(connection, call.schedule_id.hex, call.id.hex, reason)
             written = statements.give_up(using, state=state.value, now=now, **values)
         if not written:
             raise OperationalError("The call changed while its attempt was being recorded.")
-    slot = str(call.slot) if call.slot else None
-    return Settled(str(call.id), call.task, call.attempt, state, reason, traceback, slot, due)
+    slot, recurs = str(call.slot) if call.slot else None, call.schedule_id is not None
+    about = str(call.id), call.task, call.attempt
+    return Settled(*about, state, reason, traceback, slot, due, recurs)
 
 
 def _superseded(connection: Connection, slot: UUID) -> bool:

@@ -22,13 +22,9 @@ from cadence_app.models.states import Lane, State
 MAX_NAME = 255
 
 
-class DelayedCall(models.Model):
-    # MongoDB accepts a primary key under no other name.
-    id: "models.UUIDField[UUID, UUID]" = IdField(
-        primary_key=True, db_column="_id", default=uuid7, editable=False
-    )
+class StoredSignature(models.Model):
+    """What to call. JSON stays text: jsonb would alter NaN, NUL, key order and large floats."""
 
-    # What to call. JSON is kept as text: jsonb would alter NaN, NUL, key order and large floats.
     task = models.CharField(max_length=MAX_NAME)
     queue = models.CharField(max_length=MAX_NAME)
     payload = models.TextField(help_text="[args, kwargs], in Celery's JSON.")
@@ -36,6 +32,28 @@ class DelayedCall(models.Model):
     shape = models.TextField(help_text="The number of arguments, then the keyword names.")
     options = models.TextField(null=True, help_text="The signature's options, in Celery's JSON.")
     remote = models.BooleanField(default=False)
+
+    class Meta:
+        abstract = True
+
+    def refresh_from_db(self, using: str | None = None, *args: Any, **kwargs: Any) -> None:
+        """From where it came: a replica may not have what has just been written."""
+        super().refresh_from_db(using or self._state.db, *args, **kwargs)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(json.loads(self.payload)[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(json.loads(self.payload)[1])
+
+
+class DelayedCall(StoredSignature):
+    # MongoDB accepts a primary key under no other name.
+    id: "models.UUIDField[UUID, UUID]" = IdField(
+        primary_key=True, db_column="_id", default=uuid7, editable=False
+    )
 
     # Where it stands.
     state = models.CharField(max_length=9, choices=State)
@@ -79,6 +97,7 @@ class DelayedCall(models.Model):
     parent_id = IdField(null=True, help_text="The call that armed it.")
     trail = models.TextField(null=True, help_text="The tasks that led to it, in JSON.")
     schedule_id = IdField(null=True, help_text="The schedule that armed it.")
+    occurs_at = InstantField(null=True, help_text="Its time in that schedule, even on a retry.")
     context = models.TextField(null=True, help_text="Values carried to the run, in JSON.")
 
     objects = CallQuerySet.as_manager()
@@ -114,18 +133,6 @@ class DelayedCall(models.Model):
     def save(self, *args: Any, **kwargs: Any) -> None:
         """An instance may be stale, and writing it back could undo a cancel or a start."""
         raise TypeError("A call cannot be saved. Use delay(), reschedule() or cancel().")
-
-    def refresh_from_db(self, using: str | None = None, *args: Any, **kwargs: Any) -> None:
-        """From where it came: a replica may not have what `delay()` has just written."""
-        super().refresh_from_db(using or self._state.db, *args, **kwargs)
-
-    @property
-    def args(self) -> tuple[Any, ...]:
-        return tuple(json.loads(self.payload)[0])
-
-    @property
-    def kwargs(self) -> dict[str, Any]:
-        return dict(json.loads(self.payload)[1])
 
 
 keep_case_insensitive_lookups(DelayedCall)

@@ -49,6 +49,8 @@ class NewCall(NamedTuple):
     lane: int | None
     finished_at: int | None
     reason: str | None
+    schedule_id: str | None
+    occurs_at: int | None
 
     def too_late_already(self) -> bool:
         bounds = (self.expires_at, self.overdue and self.due_at + self.overdue)

@@ -38,8 +38,14 @@ class Started(NamedTuple):
     start_by: int
     slot: str | None
     trail: str | None
+    occurs_at: int | None
     #: Only where the message does not carry the arguments.
     payload: str | None = None
+
+    @property
+    def own_time(self) -> int:
+        """An occurrence must know which one it is, even on a retry."""
+        return self.occurs_at or self.due_at
 
 
 def _columns(row: Any, **special: Any) -> list[Any]:
@@ -60,6 +66,7 @@ cancel_id = Update(lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), 
 cancel_slot = Update(
     lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=["state"]
 )
+cancel_slots = Update(lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")))
 reschedule_id = Update(lambda due, ids: rules.reschedule(due).only(Among(ids)), returning=["state"])
 reschedule_slot = Update(
     lambda due, slot: rules.reschedule(due).only(slot=slot), returning=[ID], one_row=True
@@ -118,6 +125,11 @@ drop = Update(
 )
 reject = Update(
     lambda now, reason, ids, version: rules.reject(now, reason).only(Among(ids), version=version),
+    returning=[ID, "task"],
+    skip_locked=True,
+)
+supersede = Update(
+    lambda now, next_due, reason, ids: rules.supersede(now, next_due, reason).only(Among(ids)),
     returning=[ID, "task"],
     skip_locked=True,
 )

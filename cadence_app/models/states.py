@@ -1,4 +1,4 @@
-"""The states of a call."""
+"""The states of a call and of a schedule, and a schedule's policies."""
 
 from django.db import models
 
@@ -12,6 +12,7 @@ class State(models.TextChoices):
     FAILED = "failed"
     CANCELLED = "cancelled"
     DROPPED = "dropped"
+    SKIPPED = "skipped"
 
 
 class Lane(models.IntegerChoices):
@@ -22,3 +23,24 @@ class Lane(models.IntegerChoices):
 
 
 REPLAYABLE = (State.FAILED, State.DROPPED, State.REFUSED)
+
+
+class ScheduleState(models.TextChoices):
+    ACTIVE = "active"
+    PAUSED = "paused"
+    ENDED = "ended"
+
+
+class Missed(models.TextChoices):
+    """What becomes of the occurrences whose time passed while nothing could run."""
+
+    DROP = "drop"
+    LATEST = "latest"
+    CATCH_UP = "catch_up"
+
+
+class Overlap(models.TextChoices):
+    """What becomes of an occurrence that falls due while the last one is running."""
+
+    SKIP = "skip"
+    QUEUE = "queue"

@@ -170,6 +170,12 @@ def reject(now: Any, reason: Any) -> Change:
     return Change(WAITING, _finished(State.FAILED, now) | {"reason": reason})
 
 
+def supersede(now: Any, next_due: Any, reason: Any) -> Change:
+    """An occurrence, or its retry, that would start no sooner than the next one."""
+    why = Coalesce("reason", reason, output_field=INTEGER)
+    return reject(now, why).only(due_at__gte=next_due)
+
+
 def suspect(now: Any, look_again: Any) -> Change:
     expired = Q(state=State.RUNNING, wake_at__lte=now, suspect=False)
     return Change(expired, {"suspect": True, "wake_at": look_again})

@@ -17,7 +17,7 @@ class BatchedCall(CurrentCall):
     def __init__(
         self, call: Started, args: list[Any], kwargs: dict[str, Any], verdicts: dict[str, Ending]
     ) -> None:
-        self._id, self._due, self.attempt = call.id, call.due_at, call.attempt
+        self._id, self._due, self.attempt = call.id, call.own_time, call.attempt
         self.args, self.kwargs, self._verdicts = tuple(args), kwargs, verdicts
 
     def fail(self, exc: BaseException) -> None:

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from cadence_app import clock, events, line, ticket
 from cadence_app.conf import conf
-from cadence_app.dispatch import near, rescue
+from cadence_app.dispatch import near, rescue, successors
 from cadence_app.models import DelayedCall, statements, transitions
 from cadence_app.models.statements import Started
 from cadence_app.ticket import Ticket
@@ -86,7 +86,7 @@ class Guard:
         with line.line(self.alias) as using:
             rows = _waiting(using, self._unstarted()).values(
                 *("id", "version", "due_at", "max_wait", "attempt", "task", "queue", "options"),
-                *("slot", "region"),
+                *("slot", "region", "schedule_id"),
                 start_by=transitions.start_by(),
             )
             running = DelayedCall.objects.using(using).filter(transitions.RUNNING)
@@ -102,6 +102,8 @@ class Guard:
                     again.append(str(row["id"]))
             dropped = statements.drop(using, now=now, ids=late) if late else []
         events.dropped(dropped, now)
+        if dropped and (series := {row["slot"].hex: True for row in rows if row["schedule_id"]}):
+            keeper.owe(partial(successors.wake, self.alias, series), 0)
         return again + list(set(late) - {row[0] for row in dropped})
 
     def _adopt(self, row: dict[str, Any], now: int) -> bool:

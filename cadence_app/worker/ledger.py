@@ -6,7 +6,7 @@ written at once. What cannot be written is tried again, and its lease is kept me
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from django.db import Error
 
 from cadence_app import clock, events
-from cadence_app.dispatch import near
+from cadence_app.dispatch import near, successors
 from cadence_app.line import line
 from cadence_app.models import DelayedCall, statements, transitions
 from cadence_app.models.attempts import Ending, Settled, settle
@@ -30,15 +30,15 @@ class Ledger:
     def reset(self) -> None:
         #: The ids of calls that succeeded, by database and version.
         self.successes: dict[tuple[str, int], list[str]] = {}
-        self._keys: dict[str, list[str]] = {}
+        self._keys: dict[str, dict[str, bool]] = {}
         self._lock = threading.Lock()
         self._booked = False
 
-    def succeeded(self, alias: str, version: int, ids: list[str], slots: list[str]) -> None:
+    def succeeded(self, alias: str, version: int, ids: list[str], slots: dict[str, bool]) -> None:
         with self._lock:
             self.successes.setdefault((alias, version), []).extend(ids)
             if slots:
-                self._keys.setdefault(alias, []).extend(slots)
+                self._keys.setdefault(alias, {}).update(slots)
             booked, self._booked = self._booked, True
         if not booked:
             keeper.owe(self._flush_booked)
@@ -73,7 +73,7 @@ class Ledger:
             keys, self._keys, self._booked = self._keys, {}, False
         self.flush()
         for alias, slots in keys.items():
-            keeper.attempt(partial(_wake_successors, alias, slots))
+            keeper.attempt(partial(successors.wake, alias, slots))
 
 
 def _finishing(held: Held) -> Callable[[], bool]:
@@ -84,9 +84,9 @@ def _finishing(held: Held) -> Callable[[], bool]:
         (alias, version, ids), delayed = held, next(tries)
         with line(alias) as using:
             written = statements.finish(using, now=clock.now(), ids=ids, version=version)
-            if delayed and (slots := [slot for (slot,) in written if slot]):
+            if delayed and (slots := {slot: True for (slot,) in written if slot}):
                 # They were woken in vain while this was waiting.
-                keeper.owe(partial(_wake_successors, alias, slots), 0)
+                keeper.owe(partial(successors.wake, alias, slots), 0)
             if len(written) < len(ids):
                 calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=version)
                 if calls.filter(transitions.RUNNING).exists():
@@ -97,25 +97,16 @@ def _finishing(held: Held) -> Callable[[], bool]:
     return job
 
 
-def _wake_successors(alias: str, slots: Sequence[str]) -> None:
-    """Send the calls that fell due while an earlier one under their key was running."""
-    now = clock.now()
-    with line(alias) as using:
-        rows = statements.release_queued(using, slots=slots, until=now)
-    if rows:
-        near.send_if_near(alias, now, [call_id for (call_id,) in rows])
-
-
 def record(alias: str, call_id: str, ending: Ending, **still: Any) -> Settled | None:
     """Write an ending other than success, and send what follows from it."""
     with line(alias) as using:
         settled = settle(using, call_id, ending, **still)
     if settled:
         events.settled(settled)
+        if settled.slot and (settled.due is None or settled.recurs):
+            keeper.owe(partial(successors.wake, alias, {settled.slot: settled.recurs}), 0)
         if settled.due is not None:
             keeper.owe(partial(near.send_if_near, alias, settled.due, [call_id]), 0)
-        elif settled.slot:
-            keeper.owe(partial(_wake_successors, alias, [settled.slot]), 0)
     return settled
 
 

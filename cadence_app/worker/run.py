@@ -48,7 +48,7 @@ class Run:
 
     def execute(self, trace: Callable[[], Any], batched: bool) -> Any:
         first = self.calls[0]
-        call = None if batched else running.CurrentCall(first.id, first.due_at, first.attempt)
+        call = None if batched else running.CurrentCall(first.id, first.own_time, first.attempt)
         trail = max((call.trail or "" for call in self.calls), key=len) if batched else first.trail
         scope = running.scope.set(running.Scope(call, self.task.name, trail))
         run = current_run.set(self)
@@ -87,6 +87,6 @@ class Run:
                 else:
                     done.append(call)
         if done:
-            slots = [call.slot for call in done if call.slot]
+            slots = {call.slot: call.occurs_at is not None for call in done if call.slot}
             ledger.succeeded(self.alias, self.version, [call.id for call in done], slots)
         return again

@@ -3,12 +3,10 @@
 import random
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from threading import Barrier
 
 import pytest
-from django.db import DatabaseError, connection, connections
+from django.db import DatabaseError, connection
 
 from cadence_app import Delay, cancel, clock, delay_many, reschedule
 from cadence_app.calls import keys
@@ -19,45 +17,19 @@ from tests.sample.tasks import labels, note
 from tests.support import (
     HOUR,
     MINUTE,
-    MONGODB,
     NOW,
     SECOND,
     arm,
     atomic,
+    in_transaction,
     open_transaction,
     other_connection,
     rolled_back,
     states,
+    together,
 )
 
 calls = DelayedCall.objects
-
-
-def together(*works):
-    """Each in a thread of its own. Any exception is raised here."""
-    ready = Barrier(len(works))
-
-    def run(work):
-        try:
-            ready.wait()
-            return work()
-        finally:
-            connections.close_all()
-
-    with ThreadPoolExecutor(len(works)) as threads:
-        return list(threads.map(run, works))
-
-
-def in_transaction(block, work):
-    """MongoDB does not wait: it undoes the transaction and says that it may be tried again."""
-    while True:
-        try:
-            with block():
-                return work()
-        except DatabaseError as error:
-            if not (MONGODB and error.__cause__.has_error_label("TransientTransactionError")):
-                raise
-            time.sleep(0.002)
 
 
 def caller(seed, until):

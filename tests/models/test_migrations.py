@@ -4,7 +4,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import override_settings
 
-from cadence_app.models import DelayedCall, Mark
+from cadence_app.models import DelayedCall, Mark, Schedule
 from tests.sample.tasks import labels, note
 from tests.support import DAY, HOUR, MINUTE, arm
 
@@ -38,18 +38,21 @@ def test_the_migrations_can_be_undone_and_made_again(committing):
     assert labels() == ["a"]
 
 
-if connection.vendor in ("postgresql", "sqlite"):  # The first release ran on no other.
+# The first release ran on no other database.
+RELEASED = ["0001", "0002"] if connection.vendor in ("postgresql", "sqlite") else ["0002"]
 
-    def test_a_call_stored_under_the_first_migration_survives_the_rest(committing):
-        call_command("migrate", "cadence_app", "0001", verbosity=0)
-        call = arm(note.s("old"), key="k")
-        before = list(DelayedCall.objects.values())
-        call_command("migrate", "cadence_app", verbosity=0)
 
-        assert list(DelayedCall.objects.values()) == before
-        assert arm(note.s("new"), key="k", on_conflict="keep").id == call.id
-        committing.advance(HOUR)
-        assert labels() == ["old"]
+@pytest.mark.parametrize("released", RELEASED)
+def test_a_call_stored_under_an_earlier_migration_survives_the_rest(committing, released):
+    call = arm(note.s("old"), key="k")
+    before = list(DelayedCall.objects.values())
+    call_command("migrate", "cadence_app", released, verbosity=0)
+    call_command("migrate", "cadence_app", verbosity=0)
+
+    assert list(DelayedCall.objects.values()) == before
+    assert arm(note.s("new"), key="k", on_conflict="keep").id == call.id
+    committing.advance(HOUR)
+    assert labels() == ["old"]
 
 
 def test_tables_that_are_made_without_migrations_work(committing, settings):
@@ -66,4 +69,5 @@ def test_tables_that_are_made_without_migrations_work(committing, settings):
         with connection.schema_editor() as editor:
             editor.delete_model(DelayedCall)
             editor.delete_model(Mark)
+            editor.delete_model(Schedule)
         call_command("migrate", "cadence_app", verbosity=0)

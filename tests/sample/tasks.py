@@ -105,3 +105,10 @@ class Hooked(Task):
 @shared_task(name="hooked", base=Hooked)
 def hooked():
     raise ValueError("always")
+
+
+@shared_task(name="sliced", bind=True)
+def sliced(self, n, i):
+    started((n, i))
+    if action := actions.get("sliced"):
+        action(self)

@@ -37,7 +37,7 @@ class Command(BaseCommand):
         actions.add_parser("status", help="Report health. Exits 1 when unhealthy.").add_argument(
             "--json", action="store_true", help="Write JSON."
         )
-        actions.add_parser("prune", help="Delete calls that finished longer ago than RETENTION.")
+        actions.add_parser("prune", help="Delete what ended longer ago than RETENTION.")
 
     def handle(self, *, action: str, **options: Any) -> None:
         try:
@@ -96,7 +96,8 @@ class Command(BaseCommand):
             write(f"Regions     {ranks}, with broker {status.broker}")
             write(f"Lag         {status.lag_seconds:.1f} s")
             write(f"Clock skew  {status.skew_seconds:+.1f} s")
-            write(f"Calls       {', '.join(f'{n:,} {name}' for name, n in status.counts.items())}")
+            for what, counts in (("Calls", status.counts), ("Schedules", status.schedules or {})):
+                write(f"{what:<12}{', '.join(f'{n:,} {name}' for name, n in counts.items())}")
         for problem in status.problems:
             write(f"\n{self.style.ERROR(problem.cause)}\nFix: {problem.fix}")
         if status.healthy:

@@ -1,17 +1,21 @@
 """What Cadence asks of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+from django.db import Error, IntegrityError
 from django.db.models import Q
 
 from cadence_app.models.chosen import Calls
 from cadence_app.models.compiled import Row, Update, Values
 from cadence_app.models.inserts import Meanwhile, NewCall, OnConflict, Parts
 from cadence_app.models.stores import Connection
+from cadence_app.models.stores.rows import Rows
 from cadence_app.models.transitions import Change
+
+T = TypeVar("T")
 
 
 class Bulk(Protocol):
@@ -27,6 +31,7 @@ class Store(ABC):
     id_text: str
     #: Arguments for `select_for_update` within `impatient`.
     impatiently: dict[str, Any] = {}
+    rows: Rows
 
     # Statements.
 
@@ -103,10 +108,25 @@ class Store(ABC):
     def impatient(self, connection: Connection) -> AbstractContextManager[None]:
         """A block that fails rather than wait long for another transaction."""
 
+    def briefly(self, connection: Connection) -> AbstractContextManager[None]:
+        """An `impatient` block that is a transaction on every database."""
+        return self.impatient(connection)
+
+    def is_clash(self, error: Error) -> bool:
+        """`briefly` failed only because another transaction was in the way of some row."""
+        return isinstance(error, IntegrityError)
+
+    @abstractmethod
+    def atomically(self, connection: Connection, work: Callable[[], T]) -> T:
+        """All or none of it, within the caller's transaction if there is one. It waits its turn."""
+
     def hold_keys(  # noqa: B027
         self, connection: Connection, slots: Sequence[str], wait: bool = True
     ) -> None:
         """Call before making a call wait under a key. Most databases leave it to a unique index."""
+
+    def forget_keys(self, connection: Connection, slots: Sequence[str]) -> None:  # noqa: B027
+        """Call when what was known by them is deleted."""
 
     # Connections.
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from django.db import transaction
+from django.db import Error, transaction
 
 from cadence_app.models.compiled import Row, Update, Values
 from cadence_app.models.inserts import FIELDS, is_constant
 from cadence_app.models.stores import Connection, prepared, sql
 from cadence_app.models.stores.returning import Returning, about_one
+from cadence_app.models.stores.rows import PostgreSQLRows
+
+LOCK_NOT_AVAILABLE = "55P03"
 
 
 class PostgreSQL(Returning):
@@ -18,6 +21,7 @@ class PostgreSQL(Returning):
     count_changed = "WITH changed AS ({} RETURNING state) SELECT count(*) FROM changed WHERE {}"
     clock = "EXTRACT(EPOCH FROM clock_timestamp())"
     is_replica = "current_setting('transaction_read_only')::boolean"
+    rows = PostgreSQLRows()
 
     def ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
@@ -66,6 +70,11 @@ class PostgreSQL(Returning):
                 # Under deadlock_timeout (1 s), so that in a deadlock we give way, not the caller.
                 self.execute(connection, "SET LOCAL lock_timeout = '100ms'", fetch=False)
             yield
+
+    def is_clash(self, error: Error) -> bool:
+        cause = error.__cause__  # psycopg 2 has the second name for it.
+        code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+        return code == LOCK_NOT_AVAILABLE or super().is_clash(error)
 
     def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
         # Celery closes Django's pool after each task. Conditional updates rely on READ COMMITTED.

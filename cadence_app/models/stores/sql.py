@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import compress
@@ -17,7 +17,7 @@ from cadence_app.models.compiled import LISTS, Param, Row, Values
 from cadence_app.models.inserts import FIELDS, FILLED, NewCall
 from cadence_app.models.states import Lane
 from cadence_app.models.stores import Connection
-from cadence_app.models.stores.base import Bulk, Store
+from cadence_app.models.stores.base import Bulk, Store, T
 from cadence_app.models.stores.overlap import Overlap
 from cadence_app.models.transitions import Change
 
@@ -161,6 +161,10 @@ class SqlStore(Store):
     def impatient(self, connection: Connection) -> Iterator[None]:
         with transaction.atomic(connection.alias):
             yield
+
+    def atomically(self, connection: Connection, work: Callable[[], T]) -> T:
+        with transaction.atomic(connection.alias):
+            return work()
 
     def now(self, connection: Connection) -> float:
         return float(self.execute(connection, f"SELECT {self.clock}")[0][0])

@@ -6,6 +6,7 @@ from typing import Any
 from cadence_app.models.inserts import is_constant
 from cadence_app.models.stores import Connection, sql
 from cadence_app.models.stores.returning import Returning
+from cadence_app.models.stores.rows import SQLiteRows
 
 
 class SQLite(Returning):
@@ -16,6 +17,7 @@ class SQLite(Returning):
     count_changed = "{} RETURNING {}"
     clock = "(julianday('now') - 2440587.5) * 86400"
     is_replica = "0"
+    rows = SQLiteRows()
 
     def ids(self, ids: Sequence[str]) -> str:
         return sql.as_json(ids).replace("-", "")

@@ -1,4 +1,4 @@
-"""MongoDB's transactions, of which Cadence opens one only to store many calls at once.
+"""MongoDB's transactions, of which Cadence opens one only for many calls, or for a schedule.
 
 A transaction outlives a process that is killed, by up to a minute, so no statement uses one.
 """
@@ -14,12 +14,14 @@ from django.db.transaction import TransactionManagementError
 from pymongo.errors import (
     BulkWriteError,
     DuplicateKeyError,
+    OperationFailure,
     PyMongoError,
     ServerSelectionTimeoutError,
 )
 
 #: The server's default limit on a transaction's life, and so on how long one can be in the way.
 LIFETIME_SECONDS = 60
+CONFLICT, DUPLICATE = 112, 11000
 
 T = TypeVar("T")
 
@@ -34,7 +36,10 @@ def errors() -> Iterator[None]:
     except BulkWriteError as error:
         # Its own text would quote the documents, and so the arguments.
         causes = error.details["writeErrors"] or error.details["writeConcernErrors"]
-        raise OperationalError(causes[0]["errmsg"]) from None
+        kind = IntegrityError if causes[0]["code"] == DUPLICATE else OperationalError
+        labels = {"errorLabels": error.details.get("errorLabels", [])}
+        cause = OperationFailure(causes[0]["errmsg"], causes[0]["code"], labels)
+        raise kind(causes[0]["errmsg"]) from cause
     except PyMongoError as error:
         raise OperationalError(str(error)) from error
     except DatabaseError as error:
@@ -47,6 +52,10 @@ def is_transient(error: BaseException | None) -> bool:
     if isinstance(error, ServerSelectionTimeoutError):
         return False  # PyMongo has waited for as long as the project allows.
     return isinstance(error, PyMongoError) and error.has_error_label("TransientTransactionError")
+
+
+def is_conflict(error: BaseException | None) -> bool:
+    return isinstance(error, OperationFailure) and error.code == CONFLICT
 
 
 def current(connection: Any) -> Any:
@@ -82,8 +91,8 @@ def atomic(connection: Any) -> Iterator[None]:
 def _refuse_to_commit() -> None:
     """The backend rolls back on one of Django's errors. On PyMongo's it keeps a spent session."""
     raise TransactionManagementError(
-        "delay_many failed after it had stored some calls. MongoDB has no savepoints, so the "
-        "whole transaction is rolled back."
+        "Storing calls or a schedule failed part-way. MongoDB has no savepoints, so the whole "
+        "transaction is rolled back."
     )
 
 

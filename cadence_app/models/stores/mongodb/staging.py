@@ -40,7 +40,8 @@ def _unpack(packed: bytes) -> Parts:
     parts = []
     for short, on_conflict in json.loads(zlib.decompress(packed)):
         count = max(map(len, short.values()))
-        columns = (short[name] * (count // len(short[name])) for name in NewCall._fields)
+        given = (short.get(name, [None]) for name in NewCall._fields)
+        columns = (each * (count // len(each)) for each in given)
         parts.append((list(map(NewCall._make, zip(*columns, strict=True))), on_conflict))
     return parts
 

@@ -44,7 +44,9 @@ def steps_of(connection: Any, statement: Update) -> Steps:
 def change(connection: Any, statement: Update, values: Values, ids: Sequence[str]) -> list[Row]:
     steps: Steps = statement.compiled(connection)
     where, changes = steps.where(values), steps.changes(values)
-    write = Write(connection, where, changes, wait=not statement.skip_locked)
+    write = Write(
+        connection, where, changes, not statement.skip_locked, f"_to_{steps.state or 'any'}"
+    )
     rows: list[Row] = []
     for some in pieces(mql.hexes(ids), IDS):
         changed = (_change_one if len(some) == 1 else _change_many)(write, steps, some)
@@ -63,8 +65,7 @@ def _change_one(write: Write, steps: Steps, ids: Sequence[str]) -> Iterable[Docu
 
 
 def _change_many(write: Write, steps: Steps, ids: Sequence[str]) -> Any:
-    # Each new state has its own field, so that a later change does not hide this one.
-    connection, token = write.connection, {f"_to_{steps.state or 'any'}": ObjectId()}
+    connection, token = write.connection, {write.token_field: ObjectId()}
     write = write.leaving(token)
     while True:
         try:

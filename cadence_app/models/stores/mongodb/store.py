@@ -1,12 +1,12 @@
 """What Cadence asks of a database, on MongoDB."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from bson import DatetimeMS
 from django.core.exceptions import EmptyResultSet
-from django.db import connections
+from django.db import Error, connections
 from django.db.models import Q
 from pymongo import ReadPreference
 from pymongo.errors import DuplicateKeyError
@@ -17,10 +17,11 @@ from cadence_app.models.chosen import Calls, is_plain, with_ids
 from cadence_app.models.compiled import Row, Update, Values
 from cadence_app.models.inserts import Meanwhile, NewCall, OnConflict
 from cadence_app.models.states import State
-from cadence_app.models.stores.base import Bulk
+from cadence_app.models.stores.base import Bulk, T
 from cadence_app.models.stores.mongodb import documents, mql, sessions, staging, writes
 from cadence_app.models.stores.mongodb.documents import IDS, collection, read
 from cadence_app.models.stores.mongodb.mql import Document
+from cadence_app.models.stores.mongodb.rows import MongoRows
 from cadence_app.models.stores.mongodb.sorting import SortsFirst
 from cadence_app.models.stores.mongodb.steps import Steps, change, steps_of
 from cadence_app.models.stores.mongodb.writes import COLLECTION, Write
@@ -29,6 +30,8 @@ from cadence_app.models.transitions import Change
 
 
 class MongoDB(Stepwise):
+    rows = MongoRows()
+
     # Statements.
 
     def compile(self, connection: Any, statement: Update, one_id: bool) -> Steps:
@@ -142,10 +145,21 @@ class MongoDB(Stepwise):
         )
         return ~Q(slot__in=list(running.values_list("slot", flat=True)))
 
-    # Connections.
+    # Transactions.
 
     def impatient(self, connection: Any) -> AbstractContextManager[None]:
         return sessions.errors()  # Reads never wait, and statements know whether they may.
+
+    def briefly(self, connection: Any) -> AbstractContextManager[None]:
+        return sessions.atomic(connection)
+
+    def is_clash(self, error: Error) -> bool:
+        return sessions.is_conflict(error.__cause__) or super().is_clash(error)
+
+    def atomically(self, connection: Any, work: Callable[[], T]) -> T:
+        return sessions.atomically(connection, work)
+
+    # Connections.
 
     def errors(self) -> AbstractContextManager[None]:
         return sessions.errors()

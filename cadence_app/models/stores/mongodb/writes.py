@@ -9,17 +9,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bson import ObjectId
 from pymongo import ReturnDocument
 from pymongo.errors import DuplicateKeyError, ExecutionTimeout, OperationFailure, WriteError
 
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.stores.mongodb import sessions
 from cadence_app.models.stores.mongodb.mql import Document
+from cadence_app.models.stores.mongodb.sessions import DUPLICATE
 
 COLLECTION = DelayedCall._meta.db_table
 PATIENCE_MS = 25
 PATIENCE_MS_EACH = 0.25
-OUT_OF_TIME, DUPLICATE = 50, 11000
+OUT_OF_TIME = 50
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Write:
     changes: Document | list[Document]
     #: Wait for a transaction that holds a document, rather than pass over it.
     wait: bool
+    #: Each new state has its own, so that a later change does not hide this one.
+    token_field: str = "_to_any"
 
     def leaving(self, token: Document) -> "Write":
         """One that also sets a token, and so changes no document twice if it is run again."""
@@ -54,15 +58,16 @@ class Write:
                 session=sessions.current(self.connection),
             )
             return [document] if document else []
+        token = {self.token_field: ObjectId()}
         command: Document = {"findAndModify": COLLECTION, "query": where, "hint": hint}
-        command |= {"update": self.changes, "new": True, "fields": fields | {"state": 1}}
+        command |= {"update": self.leaving(token).changes, "new": True, "fields": fields}
         patience = PATIENCE_MS
         while True:
             try:
                 answer = self._run(command, patience)
                 if (document := answer["value"]) and "writeConcernError" in answer:
                     # The wait that followed may have been on a server that crashed and forgot it.
-                    same = {"_id": call_id, "state": document["state"]}
+                    same = {"_id": call_id, **token}
                     return [document] if self.connection.database[COLLECTION].find_one(same) else []
                 return [document] if document else []
             except ExecutionTimeout:

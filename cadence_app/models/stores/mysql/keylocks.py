@@ -21,9 +21,12 @@ LOCK = f"SELECT 1 FROM {TABLE} WHERE slot = %s FOR UPDATE"
 GATE_SECONDS = 50
 
 
-def hold_if_known(store: SqlStore, connection: Connection, slots: Iterable[str | None]) -> None:
+def hold_if_known(
+    store: SqlStore, connection: Connection, slots: Iterable[str | None], wait: bool = True
+) -> None:
     """A caller takes a key before its calls, or it could not go on to arm that key."""
     text = f"SELECT 1 FROM {TABLE} FORCE INDEX (PRIMARY) WHERE slot IN %s FOR UPDATE"
+    text += "" if wait else " NOWAIT"
     for some in pieces(sorted(set(filter(None, slots))), IDS):
         store.execute(connection, text, [tuple(some)])
 
@@ -33,6 +36,8 @@ def hold(store: SqlStore, connection: Connection, slots: Sequence[str], wait: bo
     if len(slots) == 1:
         _hold_one(store, connection, slots[0], wait)
     elif slots:
+        if not wait:
+            hold_if_known(store, connection, slots, wait)
         _create(store, connection, sorted(slots))
 
 

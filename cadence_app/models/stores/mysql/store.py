@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import transaction
+from django.db import Error, transaction
 
 from cadence_app.models import transitions
 from cadence_app.models.chosen import Calls
@@ -16,10 +16,13 @@ from cadence_app.models.stores import Connection, sql
 from cadence_app.models.stores.mysql import bulk, keylocks, querysets
 from cadence_app.models.stores.mysql.steps import BY_ID, IDS, steps_of
 from cadence_app.models.stores.mysql.transactions import together
+from cadence_app.models.stores.rows import MySQLRows
 from cadence_app.models.stores.sql import Sql, SqlStore
 from cadence_app.models.stores.stepwise import CLASH, Stepwise, pieces
 from cadence_app.models.transitions import Change
 
+#: How MariaDB and MySQL answer NOWAIT, and a deadlock.
+CLASHES = (1205, 3572, 1213)
 ISOLATION = (
     "Calls need MySQL's READ COMMITTED, which is Django's default.",
     'Remove "isolation_level" from the OPTIONS of the database.',
@@ -32,6 +35,7 @@ class MySQL(Stepwise, SqlStore):
     clock = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
     is_replica = "CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF')"
     impatiently = {"nowait": True}
+    rows = MySQLRows()
 
     def ids(self, ids: Sequence[str]) -> tuple[str, ...]:
         return tuple(each.replace("-", "") for each in ids)
@@ -125,6 +129,12 @@ class MySQL(Stepwise, SqlStore):
             raise ImproperlyConfigured(" ".join(ISOLATION))
         keylocks.hold(self, connection, self.ids(slots), wait)
 
+    def forget_keys(self, connection: Connection, slots: Sequence[str]) -> None:
+        keylocks.forget(self, connection, slots)
+
+    def is_clash(self, error: Error) -> bool:
+        return any(code in CLASHES for code in error.args[:1]) or super().is_clash(error)
+
     def insert(
         self, connection: Connection, new: NewCall, on_conflict: OnConflict | None
     ) -> Row | None:
@@ -162,7 +172,8 @@ class MySQL(Stepwise, SqlStore):
         tables = connection.introspection.table_names()
         if sql.table(connection).strip("`") in tables and keylocks.TABLE not in tables:
             with connection.schema_editor() as editor:
-                import_module("cadence_app.migrations.0002_mysql_and_mongodb").adapt_mysql(editor)
+                for name in ("0002_mysql_and_mongodb", "0003_schedules"):
+                    import_module(f"cadence_app.migrations.{name}").adapt_mysql(editor)
 
     def mistakes(self, connection: Any) -> Iterator[tuple[str, str]]:
         # SKIP LOCKED, and a JSON_TABLE that reads null.

@@ -1,4 +1,4 @@
-"""`HasDelays`, and the cancelling of an instance's calls when it is deleted."""
+"""`HasDelays`, and the end of an instance's calls and schedules when it is deleted."""
 
 from collections import defaultdict
 from typing import Any, cast
@@ -8,15 +8,16 @@ from django.db.models.signals import class_prepared, post_delete, pre_delete
 from django.dispatch import receiver
 
 from cadence_app import clock
-from cadence_app.calls.delays import (
+from cadence_app.models import DelayedCall, Schedule, transitions
+from cadence_app.models.queryset import apply
+from cadence_app.owners.delays import (
     Delays,
     calls_alias,
     cancel_after_commit,
     owner_of,
     owning_model,
+    unschedule_after_commit,
 )
-from cadence_app.models import DelayedCall, transitions
-from cadence_app.models.queryset import apply
 from cadence_app.readonly import require_writable
 
 OWNERS_PER_STATEMENT = 900
@@ -79,7 +80,10 @@ def _cancel_noted(sender: type[models.Model], using: str, **_: Any) -> None:
         for start in range(0, len(owners), OWNERS_PER_STATEMENT):
             some = owners[start : start + OWNERS_PER_STATEMENT]
             calls = DelayedCall.objects.using(alias).filter(owner__in=some)
+            schedules = Schedule.objects.using(alias).filter(owner__in=some).in_force()
             if alias == using:
+                schedules.unschedule()
                 apply(transitions.cancel_or_halt(clock.now()), calls)
             else:
+                unschedule_after_commit(using, schedules)
                 cancel_after_commit(using, calls)

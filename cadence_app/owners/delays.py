@@ -1,4 +1,4 @@
-"""`instance.delays`: the calls that belong to one model instance."""
+"""`instance.delays`: the calls and schedules that belong to one model instance."""
 
 import json
 from collections.abc import Sequence
@@ -11,16 +11,19 @@ from asgiref.sync import sync_to_async
 from celery.canvas import Signature
 from django.db import DEFAULT_DB_ALIAS, connections, models, router, transaction
 
-from cadence_app import clock
-from cadence_app.calls import change, keys, times
+from cadence_app import clock, times
+from cadence_app.calls import change, keys
 from cadence_app.calls.arm import arm
 from cadence_app.calls.value import Delay, Options
 from cadence_app.databases import alias_for
 from cadence_app.errors import InvalidCall
-from cadence_app.models import DelayedCall, transitions
+from cadence_app.models import DelayedCall, Schedule, transitions
 from cadence_app.models.queryset import CallQuerySet, apply
+from cadence_app.models.schedule_queryset import ScheduleQuerySet
 from cadence_app.models.stores import in_transaction
 from cadence_app.readonly import require_writable
+from cadence_app.schedules import stored
+from cadence_app.schedules.terms import MissedPolicy, OverlapPolicy, Terms, check, draft
 
 
 def owning_model(model: type[models.Model]) -> Any:
@@ -76,6 +79,13 @@ def _cancel_unchanged(alias: str, live: Sequence[tuple[Any, int]]) -> None:
         apply(transitions.cancel_or_halt(clock.now()), calls)
 
 
+def unschedule_after_commit(home: str, schedules: ScheduleQuerySet) -> None:
+    """As `cancel_after_commit`."""
+    for pk, revision in schedules.values_list("pk", "revision"):
+        unchanged = Schedule.objects.using(schedules.db).filter(pk=pk, revision=revision)
+        transaction.on_commit(unchanged.unschedule, home, robust=True)
+
+
 class Delays:
     """A `name` is a key of this instance alone."""
 
@@ -119,7 +129,7 @@ class Delays:
         """
         require_writable("cancel a call")
         slot = keys.slot(name, self._owner)
-        if self._home != self._alias and in_transaction(connections[self._home]):
+        if self._commits_apart():
             cancel_after_commit(self._home, self.all().filter(slot=slot))
             return False
         return change.cancel_slot(self._alias, slot)
@@ -145,8 +155,41 @@ class Delays:
         calls = DelayedCall.objects.using(self._alias).filter(owner=self._owner)
         return calls.order_by("due_at", "id")
 
+    def schedule(
+        self,
+        signature: Signature,
+        *,
+        name: str,
+        missed: MissedPolicy,
+        overlap: OverlapPolicy,
+        **terms: Unpack[Terms],
+    ) -> Schedule:
+        """As `schedule()`."""
+        require_writable("store a schedule")
+        if "key" in terms or "using" in terms:
+            raise InvalidCall("An instance's schedule takes name=..., and neither key nor using.")
+        new = draft(signature, stored.identity(name, self._owner), check(missed, overlap, **terms))
+        # Written even if unchanged, or an `unschedule` that waits for the commit would end it.
+        return stored.put(self._alias, new, always=self._commits_apart())
+
+    def unschedule(self, name: str) -> bool:
+        """As `unschedule()`. In another database than the instance, it waits as `cancel` does."""
+        require_writable("end a schedule")
+        chosen = self.schedules().filter(pk=stored.identity(name, self._owner).id)
+        if self._commits_apart():
+            unschedule_after_commit(self._home, chosen)
+            return False
+        return bool(chosen.unschedule())
+
+    def schedules(self) -> ScheduleQuerySet:
+        """Its active and paused schedules."""
+        return Schedule.objects.using(self._alias).filter(owner=self._owner).in_force()
+
+    def _commits_apart(self) -> bool:
+        return self._home != self._alias and in_transaction(connections[self._home])
+
     # Templates must not be able to call these.
-    for _method in (arm, cancel, reschedule):
+    for _method in (arm, cancel, reschedule, schedule, unschedule):
         _method.alters_data = True  # type: ignore[union-attr]
     del _method
 
@@ -154,3 +197,5 @@ class Delays:
     acancel = sync_to_async(cancel)
     areschedule = sync_to_async(reschedule)
     aget = sync_to_async(get)
+    aschedule = sync_to_async(schedule)
+    aunschedule = sync_to_async(unschedule)

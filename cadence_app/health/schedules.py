@@ -1,0 +1,38 @@
+"""Schedules whose occurrences are not being armed, though sweeps run."""
+
+from collections.abc import Iterator
+
+from django.db import connections
+
+from cadence_app import clock
+from cadence_app.conf import conf
+from cadence_app.health.problem import Problem, seconds
+from cadence_app.models import Schedule, series
+from cadence_app.schedules.advance import LONGEST_PAUSE
+from cadence_app.schedules.upkeep import EVERY
+
+
+def problems(alias: str) -> Iterator[Problem]:
+    now, rows = clock.now(), Schedule.objects.using(alias)
+    # One that waits for its last call is looked at after a pause, and that call speaks for it.
+    late = rows.filter(
+        region__in=conf().regions,
+        wake_at__lte=now + conf().look_ahead + LONGEST_PAUSE + 1,
+        next_at__lt=now - conf().patience - LONGEST_PAUSE,
+    )
+    found = list(
+        late.filter(declared_at=None).only("key", "owner", "name", "next_at")[: series.BATCH]
+    )
+    # One that no sweep finds in its code any more is about to end.
+    found += late.filter(seen_at__gte=now - conf().patience - EVERY)
+    ids = [each.pk.hex for each in found[: series.BATCH]]
+    busy = {call.slot for call in series.live(connections[alias], ids)} if ids else set()
+    if stuck := [each for each in found[: series.BATCH] if each.pk.hex not in busy]:
+        first = min(stuck, key=lambda each: each.next_at)
+        yield Problem(
+            "schedule_lag",
+            f"{len(stuck)} schedule(s) are not being armed. {str(first)!r} is "
+            f"{seconds(now - clock.instant(first.next_at))} late.",
+            "The sweep's log says if a host lacks a time zone. Otherwise end the transaction that "
+            "holds them, or upgrade the workers and beat.",
+        )

@@ -1,0 +1,140 @@
+"""The row of a schedule. How it may change is in `series`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Self
+from uuid import UUID
+
+from asgiref.sync import sync_to_async
+from django.db import models
+
+from cadence_app import clock
+from cadence_app.models import series
+from cadence_app.models.call import MAX_NAME, DelayedCall, StoredSignature
+from cadence_app.models.fields import (
+    ExactCharField,
+    IdField,
+    InstantField,
+    SpanField,
+    keep_case_insensitive_lookups,
+)
+from cadence_app.models.indexes import SparseIndex
+from cadence_app.models.queryset import CallQuerySet
+from cadence_app.models.schedule_queryset import ScheduleQuerySet
+from cadence_app.models.states import Missed, Overlap, ScheduleState
+from cadence_app.rhythm import NEVER
+from cadence_app.times import moment
+
+
+class Schedule(StoredSignature):
+    # A digest of what it is known by. It is also the slot of its calls, so no two run together.
+    id: "models.UUIDField[UUID, UUID]" = IdField(primary_key=True, db_column="_id", editable=False)
+    key = ExactCharField(max_length=MAX_NAME, null=True)
+    owner = ExactCharField(max_length=MAX_NAME, null=True)
+    name = ExactCharField(max_length=MAX_NAME, null=True)
+    region = models.SmallIntegerField(default=0)
+
+    # When.
+    cron = models.CharField(max_length=MAX_NAME, null=True)
+    zone = models.CharField(max_length=MAX_NAME, null=True)
+    every = SpanField(null=True, help_text="For a pulse, its cycle.")
+    intervals = models.IntegerField(null=True, help_text="The parts of a pulse's cycle.")
+    anchor = InstantField(null=True, help_text="What `every` counts from.")
+    expires_at = InstantField(null=True)
+
+    # Its policies.
+    missed = models.CharField(max_length=8, choices=Missed)
+    overlap = models.CharField(max_length=5, choices=Overlap)
+    overdue = SpanField(null=True)
+    overdue_given = models.BooleanField(help_text="Otherwise `overdue` follows the policy.")
+    max_attempts = models.IntegerField()
+    backoff = SpanField()
+
+    # Where it stands.
+    state = models.CharField(max_length=6, choices=ScheduleState)
+    reason = models.TextField(null=True, help_text="Why it ended.")
+    next_at = InstantField(null=True, help_text="The first occurrence that is not armed yet.")
+    wake_at = InstantField(null=True, help_text="When the sweep must next look at it.")
+    last_id = IdField(null=True, help_text="The last call armed with its present values.")
+    busy_since = InstantField(null=True, help_text="When it began to catch up.")
+    revision = models.IntegerField(default=0)
+    created_at = InstantField()
+    ended_at = InstantField(null=True)
+
+    # Only if it is declared in code.
+    declared_at = InstantField(null=True, help_text="When the process that wrote it started.")
+    seen_at = InstantField(null=True, help_text="When a sweep last found it in its own code.")
+
+    objects = ScheduleQuerySet.as_manager()
+
+    #: On the result of `schedule()`: false if one was already in force under the key.
+    created = False
+
+    class Meta:
+        default_permissions = ("view",)
+        indexes = [
+            SparseIndex(fields=["region", "wake_at"], name="cadence_schedule_wake"),
+            SparseIndex(fields=["ended_at"], name="cadence_schedule_ended"),
+            SparseIndex(fields=["seen_at"], name="cadence_schedule_seen"),
+            SparseIndex(fields=["key"], name="cadence_schedule_key"),
+            SparseIndex(fields=["owner"], name="cadence_schedule_owner"),
+        ]
+
+    def __str__(self) -> str:
+        return self.key or f"{self.name} of {self.owner}"
+
+    @classmethod
+    def of(cls, using: str, stored: series.Stored) -> Self:
+        fields: list[Any] = list(cls._meta.concrete_fields)
+        values = [field.to_python(getattr(stored, field.name)) for field in fields]
+        return cls.from_db(using, [field.name for field in fields], values)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """An instance may be stale, and writing it back could repeat an occurrence."""
+        raise TypeError("A schedule cannot be saved. Use schedule(), pause() or unschedule().")
+
+    @property
+    def declared(self) -> bool:
+        return self.declared_at is not None
+
+    def occurrences(self, after: datetime | None = None) -> Iterator[datetime]:
+        """Its due times in UTC, later than `after` or now, until it expires. Paused or not."""
+        anchor, every = self.anchor and clock.instant(self.anchor), self.every
+        rhythm = series.rhythm(
+            self.cron, self.zone, anchor, every and clock.span(every), self.intervals
+        )
+        end = clock.instant(self.expires_at) if self.expires_at else NEVER
+        due = clock.now() if after is None else moment("after", after)
+        while (due := rhythm.after(due)) < end:
+            yield clock.to_datetime(due)
+
+    def calls(self) -> CallQuerySet:
+        """Its occurrences in any state, until they are pruned."""
+        known_by = {"key": self.key} if self.key else {"owner": self.owner}
+        calls = DelayedCall.objects.using(self._state.db).filter(schedule_id=self.id, **known_by)
+        return calls.order_by("occurs_at", "id")
+
+    def pause(self) -> bool:
+        """False if it was not active."""
+        return self._changed(self._itself().pause())
+
+    def resume(self) -> bool:
+        """False if it was not paused."""
+        return self._changed(self._itself().resume())
+
+    def _itself(self) -> ScheduleQuerySet:
+        return Schedule.objects.using(self._state.db).filter(pk=self.pk)
+
+    def _changed(self, count: int) -> bool:
+        if count:
+            self.refresh_from_db()
+        return bool(count)
+
+    # Templates must not be able to call these.
+    pause.alters_data = resume.alters_data = True  # type: ignore[attr-defined]
+
+    apause = sync_to_async(pause)
+    aresume = sync_to_async(resume)
+
+
+keep_case_insensitive_lookups(Schedule)

@@ -1,0 +1,1 @@
+"""Calls and schedules that belong to a model instance."""

@@ -1,0 +1,89 @@
+"""When a schedule's occurrences fall. Instants are integers, as everywhere inside Cadence."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from datetime import UTC, tzinfo
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from cadence_app import clock
+
+NEVER = clock.LATEST + 1
+MINUTE = 60 * clock.SECOND
+
+
+class Rhythm(ABC):
+    @abstractmethod
+    def after(self, instant: int) -> int:
+        """The first occurrence later than `instant`, or `NEVER`."""
+
+    def latest(self, first: int, now: int) -> int:
+        """The last occurrence from `first` to `now`. There may be too many to walk through."""
+        if self.after(first) > now:
+            return first
+        low, high = first, now
+        while high - low > 1:
+            middle = (low + high) // 2
+            if (following := self.after(middle)) <= now:
+                low = following - 1
+                if self.after(following) > now:
+                    break
+            else:
+                high = middle
+        return self.after(low)
+
+
+@dataclass(slots=True)
+class Steady(Rhythm):
+    """Each `cycle` from `anchor`, cut into equal `parts`. No rounding adds up."""
+
+    anchor: int
+    cycle: int
+    parts: int = 1
+
+    def number(self, instant: int) -> int:
+        """That of the first occurrence at or after `instant`."""
+        return -((self.anchor - instant) * self.parts // self.cycle)
+
+    def after(self, instant: int) -> int:
+        number = max(self.number(instant + 1), 1)
+        return min(self.anchor + number * self.cycle // self.parts, NEVER)
+
+
+@dataclass(slots=True)
+class Cron(Rhythm):
+    """Five fields, or six with the seconds first."""
+
+    expression: str
+    zone: str
+
+    def after(self, instant: int) -> int:
+        return _cron(self.expression, self.zone, instant - instant % clock.SECOND)
+
+
+@lru_cache(maxsize=8192)
+def _cron(expression: str, zone: str, instant: int) -> int:
+    fields = expression.split()
+    if len(fields) == 5:
+        return _next(expression, ZoneInfo(zone), instant)
+    # cronsim keeps a daily time to once a day across a clock change only if it has five fields.
+    seconds, minutes = f"{fields[0]} * * * * *", " ".join(fields[1:])
+    minute = _cron(minutes, zone, instant - instant % MINUTE - clock.SECOND)
+    if minute <= instant:
+        if (within := _next(seconds, UTC, instant)) < minute + MINUTE:
+            return within
+        minute = _cron(minutes, zone, minute)
+    return _next(seconds, UTC, minute - 1)
+
+
+def _next(expression: str, zone: tzinfo, instant: int) -> int:
+    try:
+        # From within a repeated hour, cronsim may first give times that are past.
+        for moment in CronSim(expression, clock.to_datetime(instant).astimezone(zone)):
+            if (found := clock.instant(moment)) > instant:
+                return min(found, NEVER)
+    except OverflowError:
+        pass  # The year 9999 is over.
+    return NEVER

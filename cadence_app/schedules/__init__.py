@@ -1,0 +1,1 @@
+"""Work that recurs. Each occurrence is armed as an ordinary call."""

@@ -1,0 +1,169 @@
+"""Arms the next occurrence of schedules, in the transaction that moves them on.
+
+A schedule has at most one call that is waiting or running. The next is armed when that has ended:
+by the worker that ran it, if it is near, and otherwise by a sweep.
+"""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from uuid import UUID
+
+from django.db import connections
+from uuid_utils import uuid7
+
+from cadence_app import clock, events
+from cadence_app.conf import conf
+from cadence_app.line import line
+from cadence_app.models import State, series, statements
+from cadence_app.models.compiled import Row
+from cadence_app.models.inserts import NewCall
+from cadence_app.models.series import Live, Stored
+from cadence_app.models.states import Lane
+from cadence_app.models.stores import Connection, store
+from cadence_app.rhythm import Steady
+from cadence_app.schedules import upkeep
+from cadence_app.schedules.plan import CATCH_UP, DROP, SKIP, Passed, Plan, Run
+
+log = logging.getLogger(__name__)
+
+PENDING, WAITING, RUNNING = State.PENDING.value, Lane.WAITING.value, Lane.RUNNING.value
+RAN = (State.DONE, State.FAILED, State.REFUSED)
+MOVED = ("next_at", "wake_at", "last_id", "busy_since")
+SUPERSEDED = "SUPERSEDED: it was put off past the next occurrence."
+#: A schedule that cannot go on is looked at less often, as the end of its call wakes it.
+LONGEST_PAUSE = 60 * clock.SECOND
+
+
+def advance(alias: str, ids: Sequence[str], until: int) -> list["Batch"]:
+    """Arm what is due by `until`. Schedules that another transaction holds are in no batch."""
+    batches = []
+    with line(alias) as using:
+        for batch in series.with_free(connections[using], ids, partial(Batch, until)):
+            batch.report()
+            batches.append(batch)
+    return batches
+
+
+def is_due(row: Stored, until: int) -> bool:
+    when = row.next_at or (row.wake_at and row.expires_at)
+    return when is not None and when <= until and row.region in conf().regions
+
+
+class Batch:
+    """One transaction's work, on schedules that are locked."""
+
+    def __init__(self, until: int, connection: Connection, locked: list[Stored]) -> None:
+        self.connection, self.until, self.now = connection, until, clock.now()
+        self.locked = len(locked)
+        self.armed: list[NewCall] = []
+        self._records: list[NewCall] = []
+        self._dropped: list[Row] = []
+        self._superseded: list[Row] = []
+        self._moves: list[Row] = []
+        self._ended: list[Stored] = []
+        self._gone: set[str] = set()
+        due = [row for row in locked if is_due(row, until) and upkeep.may_arm(row, self.now)]
+        #: How many are still due, and are left to a process with other code.
+        self.left = sum(is_due(row, until) for row in locked) - len(due)
+        if due:
+            self._work(due)
+
+    def _work(self, rows: list[Stored]) -> None:
+        connection, ids = self.connection, [row.id for row in rows]
+        database = store(connection)
+        database.hold_keys(connection, ids, wait=False)
+        live = self._clear_the_way(series.live(connection, ids), rows)
+        runs, busy = self._runs(rows, live), {call.slot for call in live}
+        for row in rows:
+            try:
+                self._move_on(row, Plan(row, runs.get(row.id), self.now), row.id not in busy)
+            except (LookupError, ValueError) as error:  # This host may lack its time zone.
+                log.error("The schedule %r cannot go on: %r", row.key or row.owner, error)
+                later = self.until + LONGEST_PAUSE
+                self._moves.append((row.id, row.next_at, later, row.last_id, row.busy_since))
+        if calls := self.armed + self._records:
+            database.insert_many(connection, calls, None, None)
+        if self._moves:
+            database.rows.write(connection, series.TABLE, MOVED, self._moves)
+        series.write(connection, self._ended, series.STANDING)
+
+    def _clear_the_way(self, live: list[Live], rows: list[Stored]) -> list[Live]:
+        """End the waiting calls that should not hold up the next, and return what is still live."""
+        if not (waiting := [call for call in live if call.lane == WAITING]):
+            return live
+        using, now = self.connection.alias, self.now
+        if late := [call.id for call in waiting if call.due_at < now]:
+            self._dropped = statements.drop(using, now=now, ids=late)
+        next_due = {row.id: row.next_at for row in rows if row.missed != CATCH_UP}
+        for call in waiting:
+            if (due := next_due.get(call.slot)) and call.due_at >= due:
+                which = {"next_due": due, "reason": SUPERSEDED, "ids": [call.id]}
+                self._superseded += statements.supersede(using, now=now, **which)
+        self._gone = {row[0].replace("-", "") for row in self._dropped + self._superseded}
+        return [call for call in live if call.id not in self._gone]
+
+    def _runs(self, rows: list[Stored], live: list[Live]) -> dict[str, Run]:
+        """The last run of each schedule whose next occurrence may have fallen due during it.
+
+        A run whose worker fell silent is left out: nobody knows how long it lasted.
+        """
+        runs, now = {}, self.now
+        late = [row for row in rows if row.next_at and row.next_at <= now and row.last_id]
+        if ids := [str(row.last_id) for row in late if row.overlap == SKIP or row.missed == DROP]:
+            names = ("slot", "id", "state", "suspect", "armed_at", "started_at", "finished_at")
+            found = store(self.connection).rows.read(self.connection, series.CALLS, names, ids)
+            for slot, call_id, state, suspect, *times in found:
+                if state in RAN and all(times) and not suspect and call_id not in self._gone:
+                    runs[slot] = Run(*times)
+        for call in live:
+            if call.lane == RUNNING and not call.suspect:
+                runs[call.slot] = Run(call.armed_at, call.started_at, min(now + 1, call.wake_at))
+        return runs
+
+    def _move_on(self, row: Stored, plan: Plan, is_free: bool) -> None:
+        last_id, now = row.last_id, self.now
+        if is_free and (due := plan.take(self.until)) is not None:
+            self.armed.append(call := _occurrence(row, plan, due, now))
+            last_id = call.id
+        if plan.passed:
+            self._records += [_record(row, plan, each, now) for each in plan.passed]
+        if plan.end <= now:
+            self._ended.append(row.ended(now, "It expired."))
+            return
+        next_at, wake_at = row.upcoming(plan.due)
+        if wake_at is not None and wake_at <= self.until:
+            # Beyond this sweep's reach, and at first within the next one's.
+            wake_at = self.until + 1 + min(max(now - wake_at, 0) // 4, LONGEST_PAUSE)
+        self._moves.append((row.id, next_at, wake_at, last_id, plan.busy_since))
+
+    def report(self) -> None:
+        events.dropped(self._dropped, self.now)
+        events.rejected(self._superseded, SUPERSEDED)
+        for call in self._records:
+            events.passed_over(call.task, UUID(call.id), call.state, str(call.reason))
+
+
+def _occurrence(row: Stored, plan: Plan, due: int, now: int) -> NewCall:
+    payload, expires = row.payload, row.expires_at
+    if row.intervals and isinstance(plan.rhythm, Steady):
+        payload = f'[[],{{"n":{row.intervals},"i":{plan.rhythm.number(due) % row.intervals}}}]'
+        expires = plan.due - 1  # Not even a retry starts in another part.
+    # In the order of NewCall's fields: this runs for every occurrence.
+    columns = (
+        uuid7().hex, row.task, row.queue, payload, len(payload), row.shape, row.options,
+        bool(row.remote), row.region, due, due, plan.overdue(due), expires, now,
+        row.key, row.owner, row.name, row.id, None, row.max_attempts, row.backoff,
+        None, None, PENDING, WAITING, None, None, row.id, due,
+    )  # fmt: skip
+    return tuple.__new__(NewCall, columns)
+
+
+def _record(row: Stored, plan: Plan, passed: Passed, now: int) -> NewCall:
+    call = _occurrence(row, plan, passed.due, now)._replace(
+        state=passed.state, reason=passed.reason, finished_at=now
+    )
+    call = call._replace(lane=None, wake_at=None, overdue=row.overdue, expires_at=row.expires_at)
+    if passed.state == State.SKIPPED:  # It cannot be replayed, and there may be many.
+        return call._replace(payload="[[],{}]", size=7)
+    return call

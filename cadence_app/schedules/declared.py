@@ -1,0 +1,129 @@
+"""`@periodic` and `@pulse`: schedules that are declared in code, on a task."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from types import FunctionType
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
+
+from celery import Task
+
+from cadence_app.calls import keys
+from cadence_app.conf import RULES
+from cadence_app.errors import InvalidCall
+from cadence_app.models.series import Stored, given
+from cadence_app.schedules import timing
+from cadence_app.schedules.terms import (
+    Checked,
+    Identity,
+    MissedPolicy,
+    OverlapPolicy,
+    Terms,
+    check,
+    draft,
+)
+
+T = TypeVar("T")
+
+
+class Retries(TypedDict, total=False):
+    attempts: int
+    backoff: timedelta
+
+
+class Declaration(NamedTuple):
+    #: Celery's proxy. To look into it while tasks are being imported would finalise the app early.
+    task: Any
+    key: str | None
+    region: int | None
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    terms: Checked
+
+    def row(self, rank: int) -> Stored:
+        if not isinstance(self.task, Task):
+            raise InvalidCall(f"It is on {self.task!r:.80}, which is not a task.")
+        key = self.key or self.task.name
+        identity = Identity(keys.slot(key, str(rank), b"declared"), key)
+        signature = self.task.signature(self.args, self.kwargs)
+        return draft(signature, identity, self.terms)._replace(region=rank)
+
+
+declarations: list[Declaration] = []
+
+
+def periodic(
+    *,
+    missed: MissedPolicy,
+    overlap: OverlapPolicy,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    region: int | None = None,
+    **terms: Unpack[Terms],
+) -> Callable[[T], T]:
+    """Call the task below as `schedule()` would, for as long as the code says so.
+
+    It runs in each region, or only in `region`. A second one on the same task needs a `key`.
+    """
+    if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping | None):
+        raise InvalidCall("Give args as a list, such as args=[7], and kwargs as a dict.")
+    return _declare(key, region, args, kwargs or {}, check(missed, overlap, **terms))
+
+
+def pulse(
+    *,
+    cycle: timedelta,
+    intervals: int,
+    key: str | None = None,
+    region: int | None = None,
+    **retries: Unpack[Retries],
+) -> Callable[[T], T]:
+    """Cut each `cycle` into equal `intervals`, and call the task below once in each.
+
+    It is given `n`, their number, and `i`, from 0 to n - 1. Cycles count from the epoch.
+    """
+    if unknown := set(retries) - set(Retries.__annotations__):
+        raise TypeError(f"A pulse takes no {', '.join(sorted(unknown))}.")
+    terms = check("latest", "skip", timing.pulsing(cycle, intervals), **retries)
+    return _declare(key, region, (), {"n": intervals, "i": 0}, terms)
+
+
+def _declare(
+    key: str | None, region: Any, args: Sequence[Any], kwargs: Mapping[str, Any], terms: Checked
+) -> Callable[[T], T]:
+    is_rank, rank = RULES["REGION"]
+    if region is not None and not is_rank(region):
+        raise InvalidCall(f"region is {region!r:.80}. Give {rank}.")
+    key = None if key is None else keys.checked("key", key)
+
+    def declare(task: T) -> T:
+        if type(task) is FunctionType:
+            raise InvalidCall(
+                f"{task.__name__} is not a task yet. Put @periodic or @pulse above @shared_task."
+            )
+        declarations.append(Declaration(task, key, region, args, kwargs, terms))
+        return task
+
+    return declare
+
+
+def rows(rank: int) -> tuple[dict[str, Stored], list[str]]:
+    """What the code declares for a rank, by id, and what is wrong with the rest."""
+    found: dict[str, Stored] = {}
+    wrong = []
+    for declaration in declarations:
+        try:
+            if declaration.region in (None, rank):
+                row = declaration.row(rank)
+                # A module can be imported twice.
+                if given(found.setdefault(row.id, row)) != given(row):
+                    raise InvalidCall(f"Another has the key {row.key!r}. Give each its own key.")
+        except InvalidCall as error:
+            name = getattr(declaration.task, "name", "a task")
+            wrong.append(f"The schedule declared on {name} cannot be kept. {error}")
+    return found, wrong
+
+
+def mistakes() -> Iterator[str]:
+    ranks = {each.region or 0 for each in declarations}
+    return iter(dict.fromkeys(mistake for rank in sorted(ranks) for mistake in rows(rank)[1]))

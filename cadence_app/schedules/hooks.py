@@ -1,0 +1,110 @@
+"""Connects schedules to sweeps, commits, the ends of runs, and start-up."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from celery import signals
+from django.core import checks
+from django.db import connections
+from django.dispatch import receiver
+
+from cadence_app import clock, conf, local
+from cadence_app.dispatch import near
+from cadence_app.dispatch.send import horizon
+from cadence_app.dispatch.successors import occurrences_ended
+from cadence_app.dispatch.sweep import Sweep, sweeping
+from cadence_app.line import line
+from cadence_app.models import Schedule, series
+from cadence_app.models.schedule_queryset import started
+from cadence_app.models.series import Stored
+from cadence_app.schedules import declared, upkeep
+from cadence_app.schedules.advance import advance, is_due
+
+log = logging.getLogger(__name__)
+
+PAGE = 50_000
+BATCH_BYTES = 4_000_000
+
+
+@receiver(sweeping)
+def arm_what_is_due(sender: Sweep, region: int, **_: Any) -> None:
+    upkeep.keep_up(sender.alias, region)
+    until, passed = horizon(clock.now()), 0
+    while True:
+        with line(sender.alias) as using:
+            due = Schedule.objects.using(using).filter(region=region, wake_at__lte=until)
+            page = list(due.order_by("wake_at").values_list("pk", "size")[passed : passed + PAGE])
+        for ids in _batches(page):
+            if sender.stop():
+                return
+            batches = advance(sender.alias, ids, until)
+            passed += len(ids) - sum(batch.locked - batch.left for batch in batches)
+            sender.send_due(region, clock.now())
+        if len(page) < PAGE:
+            return
+
+
+def _batches(page: Sequence[tuple[Any, int]]) -> Iterator[list[str]]:
+    ids: list[str] = []
+    total = 0
+    for pk, size in page:
+        ids.append(pk.hex)
+        if (total := total + size) >= BATCH_BYTES or len(ids) == series.BATCH:
+            yield ids
+            ids, total = [], 0
+    if ids:
+        yield ids
+
+
+@receiver(occurrences_ended)
+def arm_what_is_near(using: str, ids: Sequence[str], **_: Any) -> bool:
+    """False if another transaction held any of them."""
+    whole = True
+    for start in range(0, len(ids), near.MOST):
+        until = horizon(clock.now())
+        with line(using) as own:
+            rows = series.read(connections[own], ids[start : start + near.MOST])
+        if due := [row.id for row in rows if is_due(row, until)]:
+            batches = advance(using, due, until)
+            whole &= sum(batch.locked for batch in batches) == len(due)
+            armed = [call for batch in batches for call in batch.armed]
+            # When eager, each would run inside the last. The sweep that is under way sends it.
+            if armed and not local.eager():
+                first = min(call.due_at for call in armed)
+                near.send_if_near(using, first, [call.id for call in armed])
+    return whole
+
+
+class Commit(near.Commit):
+    """Its `ids` are those of schedules."""
+
+    def send(self) -> None:
+        if self.ids is None:
+            super().send()
+        elif near.is_near(self.due):
+            try:
+                arm_what_is_near(self.alias, list(dict.fromkeys(self.ids)))
+            except Exception as error:
+                log.warning("A schedule was stored, but will be armed by a sweep: %r", error)
+
+
+@receiver(started)
+def arm_at_the_commit(using: str, rows: Sequence[Stored], **_: Any) -> None:
+    if upcoming := {row.id: row.next_at for row in rows if row.next_at}:
+        near.on_commit(using, min(upcoming.values()), list(upcoming), Commit)
+
+
+@checks.register()
+def check_declarations(**_: Any) -> list[checks.CheckMessage]:
+    """Of the modules that are imported by now."""
+    if any(conf.mistakes()):
+        return []
+    return [checks.Error(mistake, id="cadence.E009") for mistake in declared.mistakes()]
+
+
+@signals.worker_init.connect
+@signals.beat_init.connect
+def refuse_to_start_with_mistakes(**_: Any) -> None:
+    if mistakes := list(declared.mistakes()):
+        raise SystemExit("\n".join(mistakes))  # Celery would log an Exception, and go on.

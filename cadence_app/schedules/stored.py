@@ -1,0 +1,73 @@
+"""The caller's side of a stored schedule."""
+
+from typing import Any, Unpack
+
+from asgiref.sync import sync_to_async
+from celery.canvas import Signature
+from django.db import IntegrityError, connections
+
+from cadence_app.calls import keys
+from cadence_app.databases import alias_for
+from cadence_app.models import Schedule, series
+from cadence_app.models.schedule_queryset import started
+from cadence_app.models.series import Stored
+from cadence_app.models.stores import store
+from cadence_app.readonly import require_writable
+from cadence_app.schedules.terms import Identity, MissedPolicy, OverlapPolicy, Terms, check, draft
+
+
+def schedule(
+    signature: Signature,
+    *,
+    key: str,
+    missed: MissedPolicy,
+    overlap: OverlapPolicy,
+    using: str | None = None,
+    **terms: Unpack[Terms],
+) -> Schedule:
+    """Call `signature` by a `cron` expression or `every` so long, from the caller's commit on.
+
+    With the same values as the schedule in force under `key` it changes nothing, and with others it
+    replaces that. Raises `InvalidCall`, before anything is written, if it cannot be kept as given.
+    """
+    require_writable("store a schedule")
+    return put(alias_for(using), draft(signature, identity(key), check(missed, overlap, **terms)))
+
+
+def unschedule(key: str, *, using: str | None = None) -> bool:
+    """End a schedule, in the caller's transaction, so that it makes no further start.
+
+    False if none was in force under the key.
+    """
+    return bool(Schedule.objects.using(alias_for(using)).filter(pk=identity(key).id).unschedule())
+
+
+def identity(key: Any, owner: str | None = None) -> Identity:
+    digest = keys.slot(key, owner, b"schedule")
+    text = keys.checked("key", key)
+    return Identity(digest, text) if owner is None else Identity(digest, None, owner, text)
+
+
+def put(alias: str, new: Stored, always: bool = False) -> Schedule:
+    connection = connections[alias]
+    for old in series.read(connection, [new.id]):
+        if series.stands(old, new) and not always:
+            return Schedule.of(alias, old)
+
+    def write() -> tuple[Stored, bool]:
+        old = next(iter(series.lock(connection, [new.id])), None)
+        created = old is None or old.state == series.ENDED
+        return series.put(connection, old, new), created
+
+    try:
+        stored, created = store(connection).atomically(connection, write)
+    except IntegrityError:  # Another caller has just stored the key.
+        stored, created = store(connection).atomically(connection, write)
+    started.send(Schedule, using=alias, rows=[stored])
+    made = Schedule.of(alias, stored)
+    made.created = created
+    return made
+
+
+aschedule = sync_to_async(schedule)
+aunschedule = sync_to_async(unschedule)

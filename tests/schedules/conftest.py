@@ -1,0 +1,8 @@
+import pytest
+
+from tests.schedules.support import START
+
+
+@pytest.fixture
+def start():
+    return START
