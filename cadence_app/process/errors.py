@@ -5,6 +5,10 @@ class Shutdown(BaseException):
     """The process is shutting down. Like `SystemExit`, it passes through `except Exception`."""
 
 
+class ShutdownInTask(Shutdown, Exception):
+    """Celery takes only an `Exception` for a task's failure. Any other crashes a solo worker."""
+
+
 class NotServing(RuntimeError):
     """Work was spawned in a process that would not wait for it. Nothing was started."""
 

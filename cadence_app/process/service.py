@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from celery import current_app
+
 from cadence_app import clock
 from cadence_app.conf import conf
 from cadence_app.process import declared
 from cadence_app.process.declared import Kind, Loop
-from cadence_app.process.errors import Busy, NotServing, Shutdown
+from cadence_app.process.errors import Busy, NotServing, Shutdown, ShutdownInTask
 from cadence_app.process.flag import Flag, wait_for_any
 from cadence_app.process.work import Work, log
 
@@ -63,7 +65,8 @@ class Service:
 
     def sleep(self, seconds: float) -> None:
         if wait_for_any(self._interrupts, seconds):
-            raise Shutdown
+            error = ShutdownInTask if current_app.current_worker_task else Shutdown
+            raise error("The process is shutting down.")
 
     def interrupt(self) -> None:
         """Every sleep raises from now on, and no ordinary round begins."""

@@ -37,7 +37,7 @@ def start() -> None:
         import_module(urls)
     if frame := callers.get("gunicorn.workers.base"):
         _serve_under_gunicorn(frame.f_locals["self"])
-    elif "gunicorn.arbiter" in callers:
+    elif "gunicorn.app.base" in callers:
         _serve_in_each_gunicorn_worker()
     else:
         _serve()
@@ -92,15 +92,22 @@ def _serve_under_gunicorn(worker: Any) -> None:
 @cache
 def _serve_in_each_gunicorn_worker() -> None:
     # Not the post_worker_init setting, which SIGHUP reads anew without loading the application.
-    workers = sys.modules["gunicorn.workers.base"].Worker
-    load = workers.load_wsgi
+    workers = import_module("gunicorn.workers.base").Worker
+    init_process = workers.init_process
 
-    @wraps(load)
-    def load_and_serve(worker: Any) -> None:
-        load(worker)
-        _serve_under_gunicorn(worker)
+    # Of a worker's methods, this is the one that every subclass must pass on to its base.
+    @wraps(init_process)
+    def init_and_serve(worker: Any) -> None:
+        load = worker.load_wsgi
 
-    workers.load_wsgi = load_and_serve
+        def load_and_serve() -> None:
+            load()
+            _serve_under_gunicorn(worker)
+
+        worker.load_wsgi = load_and_serve
+        init_process(worker)
+
+    workers.init_process = init_and_serve
 
 
 @cache

@@ -1,0 +1,7 @@
+from django.core.wsgi import get_wsgi_application
+
+from cadence_app import process
+
+application = get_wsgi_application()
+process.start()
+process.start()
