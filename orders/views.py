@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from cadence_app import Refused
-from orders import shop
+from orders import loops, shop
 from orders.forms import OrderForm, SignUpForm
 from orders.models import Customer, Invoice, Order
 
@@ -34,7 +34,12 @@ def orders(request: HttpRequest) -> HttpResponse:
             return redirect(shop.place(customer, form.cleaned_data["amount"]))
         except Refused as refusal:
             form.add_error("amount", f"{refusal.reason}: the limit is {settings.ORDER_LIMIT}.")
-    context = {"customer": customer, "form": form, "orders": customer.orders.order_by("-pk")[:50]}
+    context = {
+        "customer": customer,
+        "form": form,
+        "orders": customer.orders.order_by("-pk")[:50],
+        "pending": loops.pending_orders,
+    }
     status = HTTPStatus.BAD_REQUEST if form.errors else HTTPStatus.OK
     return render(request, "orders/orders.html", context, status=status)
 
