@@ -1,0 +1,56 @@
+"""manage.py cadence sweep [--forever]"""
+
+import logging
+import signal
+import threading
+import time
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db import connections
+
+from cadence_app import clock
+from cadence_app.conf import conf
+from cadence_app.dispatch.sweep import SweepFailed, sweep
+from cadence_app.management.subcommands.base import Subcommand
+
+log = logging.getLogger("cadence_app.command")
+
+
+class Sweep(Subcommand):
+    help = "Send the calls that are due."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--forever", action="store_true", help="Go on until stopped, in place of beat."
+        )
+
+    def handle(self, **options: Any) -> None:
+        if options["forever"]:
+            self.forever()
+        else:
+            self.once()
+
+    def once(self) -> None:
+        try:
+            self.write(f"Swept {sweep()} call(s).")
+        except SweepFailed as error:
+            raise CommandError(error) from error
+
+    def forever(self) -> None:
+        stopping = threading.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            # From a thread: the handler may have interrupted a wait that holds the event's lock.
+            signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
+        every = conf().discreteness / clock.SECOND
+        self.write(f"Sweeping every {every:g} s.")
+        while not stopping.is_set():
+            began = time.monotonic()
+            try:
+                sweep(stop=stopping.is_set)
+            except SweepFailed as error:
+                log.warning("%s", error)
+                connections.close_all()
+            stopping.wait(began + every - time.monotonic())
+        self.write("Stopped.")
