@@ -18,6 +18,7 @@ from urllib.parse import quote
 # Here and not in `__init__`, so that `project.databases` can be imported without this Celery app.
 import project.celery  # noqa: F401
 from project.databases import MONGODB, from_url
+from project.mongodb import settings as mongodb
 from project.secret import stored_secret
 
 BASE_DIR = Path(__file__).resolve().parent.parent
@@ -80,18 +81,9 @@ DATABASES = {
     )
 }
 if DATABASES["default"]["ENGINE"] == MONGODB:
-    DEFAULT_AUTO_FIELD = "django_mongodb_backend.fields.ObjectIdAutoField"
-    _configs = {
-        "django.contrib.admin": "project.mongodb.apps.Admin",
-        "django.contrib.auth": "project.mongodb.apps.Auth",
-        "django.contrib.contenttypes": "project.mongodb.apps.ContentTypes",
-        "django_celery_beat": "project.mongodb.apps.Beat",
-    }
-    INSTALLED_APPS = [_configs.get(app, app) for app in INSTALLED_APPS]
-    MIGRATION_MODULES = {
-        label: f"project.mongodb.migrations.{label}"
-        for label in ("admin", "auth", "contenttypes", "django_celery_beat")
-    }
+    DEFAULT_AUTO_FIELD = mongodb.OBJECT_ID
+    INSTALLED_APPS = mongodb.with_object_ids(INSTALLED_APPS)
+    MIGRATION_MODULES = mongodb.MIGRATIONS
 if os.environ.get("CALLS_DATABASE_URL"):
     DATABASES["calls"] = from_url(os.environ["CALLS_DATABASE_URL"])
     DATABASE_ROUTERS = ["project.routers.CallsRouter"]

@@ -4,6 +4,7 @@ import secrets
 
 from benchmarks.environment import DATABASE_URL, SIDE
 from project.databases import MONGODB, from_url
+from project.mongodb import settings as mongodb
 
 SECRET_KEY = secrets.token_urlsafe()
 ALLOWED_HOSTS = ["testserver"]
@@ -32,14 +33,8 @@ MIGRATION_MODULES = dict.fromkeys(
     ["admin", "auth", "contenttypes", "sessions", "django_celery_beat"]
 )
 if DATABASES["default"]["ENGINE"] == MONGODB:
-    DEFAULT_AUTO_FIELD = "django_mongodb_backend.fields.ObjectIdAutoField"
-    _configs = {
-        "django.contrib.admin": "project.mongodb.apps.Admin",
-        "django.contrib.auth": "project.mongodb.apps.Auth",
-        "django.contrib.contenttypes": "project.mongodb.apps.ContentTypes",
-        "django_celery_beat": "project.mongodb.apps.Beat",
-    }
-    INSTALLED_APPS = [_configs.get(app, app) for app in INSTALLED_APPS]
+    DEFAULT_AUTO_FIELD = mongodb.OBJECT_ID
+    INSTALLED_APPS = mongodb.with_object_ids(INSTALLED_APPS)
 
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",

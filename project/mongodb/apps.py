@@ -5,7 +5,7 @@ from django.contrib.auth.apps import AuthConfig
 from django.contrib.contenttypes.apps import ContentTypesConfig
 from django_celery_beat.apps import BeatConfig
 
-OBJECT_ID = "django_mongodb_backend.fields.ObjectIdAutoField"
+from project.mongodb.settings import OBJECT_ID
 
 
 class Admin(AdminConfig):
