@@ -45,8 +45,8 @@ MEASURES = {
     ),
     "lateness": Measure({"cadence": "lateness:loaded", "celery": "lateness:unloaded"}),
     "cpu": Measure(dict.fromkeys(["cadence", "procrastinate", "pgqueuer"], "cpu:cpu"), rounds=1),
-    "paths": Measure({"cadence": "paths:every_path"} | BASELINE),
-    "sqlite": Measure({"cadence": "paths:portable_paths"} | BASELINE, sqlite=True),
+    "paths": Measure({"cadence": "survey:every_path"} | BASELINE),
+    "sqlite": Measure({"cadence": "survey:portable_paths"} | BASELINE, sqlite=True),
     "scale": Measure({"cadence": "scale:scale"}, rounds=1, timeout=1800),
     "flood": Measure({"cadence": "flood:mixed"}, rounds=1, timeout=1800),
     # Too long for the default run; ask for them by name.

@@ -1,33 +1,23 @@
-"""Cadence's other paths. Each takes a size, starts from an empty table, and returns its cost."""
+"""Cadence's ways to change calls. Each takes a size, starts from an empty table, and returns its cost."""
 
 import asyncio
-import io
-import json
 import secrets
-import traceback
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from django.contrib.auth.models import User
-from django.core.management import CommandError, call_command
 from django.db.models import Q
-from django.test import Client
-from django.urls import reverse
 
 from benchmarks.cost import Cost, cost
-from benchmarks.environment import sized
 from benchmarks.measures import rows
 from benchmarks.measures.throughput import hand_over_cost
 from benchmarks.project.models import Owner
 from benchmarks.project.tasks import ordinary
 from benchmarks.record import require
 from benchmarks.sides.cadence import WAITING, Cadence, stored
-from benchmarks.timing import Figures, tomorrow
+from benchmarks.timing import tomorrow
 from cadence_app import Delay, acancel, adelay, cancel, delay, delay_many, reschedule
 from cadence_app.dispatch.prune import prune
-from cadence_app.dispatch.sweep import sweep
 from cadence_app.models import DelayedCall
 
 AT = tomorrow()
@@ -170,100 +160,3 @@ def prune_old(size: int) -> Cost:
     spent = cost(size, prune)
     rows.expect("done", 0)
     return spent
-
-
-def idle_sweep(size: int) -> Cost:
-    rows.fill("pending", size)
-    sweeps = range(25)
-    return cost(len(sweeps), lambda: require(sum(sweep() for _ in sweeps), 0, "calls swept"))
-
-
-def status(size: int) -> Cost:
-    def report() -> None:
-        output = io.StringIO()
-        with suppress(CommandError, SystemExit):  # Unhealthy, since nothing sweeps.
-            call_command("cadence", "status", "--json", stdout=output)
-        require(json.loads(output.getvalue())["counts"]["pending"], size, "pending in the report")
-
-    return _reads(size, report)
-
-
-def admin_list(size: int) -> Cost:
-    def load() -> None:
-        page = client.get(reverse("admin:cadence_app_delayedcall_changelist"))
-        require(rows.finish.name.encode() in page.content, True, "calls on the page")
-
-    client = Client()
-    client.force_login(User.objects.create_superuser(f"admin-{size}"))
-    return _reads(size, load)
-
-
-def _reads(size: int, read: Callable[[], None]) -> Cost:
-    rows.fill("pending", size)
-    return sorted((cost(1, read) for _ in range(3)), key=lambda each: each.seconds)[1]
-
-
-# A title, the path, and its small size.
-Paths = list[tuple[str, Callable[[int], Cost], int]]
-PORTABLE: Paths = [
-    ("`delay()`", arm, 100),
-    ("`delay()` replacing a keyed call", replace, 100),
-    ("`cancel(key=)`", cancel_by_key, 100),
-    ("`delay_many`", bulk, 2000),
-    ("`delay_many`, new keys", bulk_keyed, 2000),
-    ("Hand-over to the broker", hand_over, 1000),
-    ("Cancel by key prefix, half the table", cancel_prefix, 1000),
-]
-OTHERS: Paths = [
-    ("`delay_many`, replacing every key", bulk_replace, 1000),
-    ("`delay()` with 100 KB of arguments", arm_large, 20),
-    ("`reschedule()`", move, 100),
-    ("`adelay()`", arm_async, 100),
-    ("`acancel()`", cancel_async, 100),
-    ("`owner.delays.arm()`", arm_owned, 100),
-    ("`owner.delays.cancel()`", cancel_owned, 100),
-    ("Deleting owners by queryset", delete_owners, 500),
-    ("`.run_now()`", run_now, 1000),
-    ("`.replay()`", replay, 1000),
-    ("Pruning", prune_old, 2000),
-    ("`cadence status`, reports", status, 10_000),
-    ("Admin list, pages", admin_list, 10_000),
-]
-
-
-def every_path(side: Cadence) -> Figures:
-    return _time(PORTABLE + OTHERS)
-
-
-def portable_paths(side: Cadence) -> Figures:
-    return _time(PORTABLE)
-
-
-def _time(paths: Paths) -> Figures:
-    def at_two_sizes(title: str, path: Callable[[int], Cost], full: int) -> Figures:
-        small = sized(full, least=10)
-        for size, spent in from_empty(path, small, 10 * small).items():
-            yield f"{title} @ {size}", spent.rate
-
-    return every({path[0]: at_two_sizes(*path) for path in paths})
-
-
-def from_empty(path: Callable[[int], Cost], *sizes: int) -> dict[int, Cost]:
-    def run(size: int) -> Cost:
-        rows.clear()
-        return path(size)
-
-    run(5)  # Pays for imports and prepared statements.
-    return {size: run(size) for size in sizes}
-
-
-def every(paths: dict[str, Figures]) -> Figures:
-    """A path that fails does not stop the others; the trial fails once they have all run."""
-    failed = []
-    for title, figures in paths.items():
-        try:
-            yield from figures
-        except Exception:
-            traceback.print_exc()
-            failed.append(title)
-    require(failed, [], "failed paths")

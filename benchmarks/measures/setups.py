@@ -10,7 +10,7 @@ from django.db.models import Q
 from benchmarks import record
 from benchmarks.cost import Cost, cost
 from benchmarks.environment import BROKER_URL, sized
-from benchmarks.measures import paths, rows
+from benchmarks.measures import paths, reads, rows, survey
 from benchmarks.measures.lateness import FAR, NEAR, milliseconds_late
 from benchmarks.measures.stores import store
 from benchmarks.measures.throughput import hand_over_cost
@@ -37,9 +37,9 @@ PATHS: dict[str, tuple[Callable[[int], Cost], int]] = {
     "run now": (paths.run_now, BULK),
     "replay": (paths.replay, BULK),
     "prune": (paths.prune_old, TABLE),
-    "idle sweep": (paths.idle_sweep, TABLE),
-    "status": (paths.status, TABLE),
-    "admin": (paths.admin_list, TABLE),
+    "idle sweep": (reads.idle_sweep, TABLE),
+    "status": (reads.status, TABLE),
+    "admin": (reads.admin_list, TABLE),
 }
 # Calls a second in `punctuality`: few enough for the slowest broker to keep up.
 PACE = 25
@@ -62,9 +62,9 @@ class SweptHere(Cadence):
 
 def calls(side: Cadence) -> Figures:
     def figures(name: str, path: Callable[[int], Cost], size: int) -> Figures:
-        yield from paths.from_empty(path, size)[size].figures(name)
+        yield from survey.from_empty(path, size)[size].figures(name)
 
-    return paths.every(
+    return survey.every(
         {name: figures(name, path, sized(full)) for name, (path, full) in PATHS.items()}
     )
 
