@@ -1,5 +1,6 @@
-"""`HasDelays` adds `.delays` and no column. Deleting an instance cancels its calls."""
+"""`HasDelays` adds `.delays` and no column. Deleting an instance ends its calls and schedules."""
 
+import random
 from datetime import timedelta
 
 from django.db import models
@@ -7,10 +8,19 @@ from django.urls import reverse
 
 from cadence_app import HasDelays
 
+BUCKETS = 24 * 60
+
+
+def any_bucket() -> int:
+    return random.randrange(BUCKETS)
+
 
 class Customer(HasDelays, models.Model):
     email = models.EmailField()
     followed_up = models.BooleanField(default=False)
+    spent = models.DecimalField(max_digits=12, decimal_places=2, default=0)
+    #: What a pulse slices by. MongoDB's primary keys are not numbers.
+    bucket = models.PositiveSmallIntegerField(default=any_bucket, db_index=True)
 
     def __str__(self) -> str:
         return self.email

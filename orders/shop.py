@@ -32,6 +32,11 @@ def sign_up(email: str) -> Customer:
     # A greeting that comes days late is worse than none.
     follow_up = signature("orders.tasks.follow_up", [ref(customer.pk)])
     customer.delays.arm(follow_up, name="follow-up", after=DAY, overdue=DAY)
+    # Every month needs its own, however late.
+    statement = signature("orders.tasks.statement", [ref(customer.pk)])
+    customer.delays.schedule(
+        statement, name="statement", cron="@monthly", missed="catch_up", overlap="queue"
+    )
     return customer
 
 

@@ -2,10 +2,12 @@
 
 from celery import shared_task
 from django.core import mail
+from django.db.models import Sum
+from django.utils import timezone
 
-from cadence_app import BatchedCall, Refused, current_call
+from cadence_app import BatchedCall, Refused, current_call, periodic, pulse
 from orders import shop
-from orders.models import Customer, Invoice, Order
+from orders.models import BUCKETS, Customer, Invoice, Order
 
 
 @shared_task
@@ -60,3 +62,35 @@ def send_news(calls: list[BatchedCall]) -> None:
                 mail.send_mail("News from the shop", news, None, [email], connection=connection)
             except OSError as error:
                 call.fail(error)  # Only this call is retried.
+
+
+@shared_task
+def statement(customer_id: shop.Ref) -> None:
+    customer = Customer.objects.filter(pk=customer_id).first()
+    if customer is None:
+        raise Refused("NO_CUSTOMER")  # This also ends the schedule.
+    # The occurrence's own time says which month, even if it is caught up on or retried.
+    call = current_call()
+    end = timezone.localtime(call.due_at if call else None)
+    start = (end - shop.DAY).replace(day=1)
+    orders = customer.orders.filter(status=Order.Status.APPROVED)
+    amounts = orders.filter(closed_at__gte=start, closed_at__lt=end).values_list("amount")
+    if total := sum(amount for (amount,) in amounts):
+        mail.send_mail(f"Your {start:%B}", f"You spent {total}.", None, [customer.email])
+
+
+@pulse(cycle=shop.DAY, intervals=24)
+@shared_task
+def recount(n: int, i: int) -> None:
+    """Every customer once a day, and a 24th of them each hour."""
+    some = Customer.objects.filter(bucket__gte=BUCKETS * i // n, bucket__lt=BUCKETS * (i + 1) // n)
+    for customer in some.iterator():
+        approved = customer.orders.filter(status=Order.Status.APPROVED)
+        customer.spent = approved.aggregate(spent=Sum("amount"))["spent"] or 0
+        customer.save(update_fields=["spent"])
+
+
+@periodic(cron="0 7 * * MON-FRI", missed="latest", overlap="skip")
+@shared_task
+def report() -> None:
+    mail.mail_managers("Unpaid invoices", str(Invoice.objects.filter(paid=False).count()))

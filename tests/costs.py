@@ -42,9 +42,9 @@ def _ask(sql):
         return cursor.fetchall() if cursor.description else []
 
 
-def analyse():
+def analyse(table=TABLE):
     if not MONGODB:
-        _ask(f"ANALYZE {'TABLE' if connection.vendor == 'mysql' else ''} {TABLE}")
+        _ask(f"ANALYZE {'TABLE' if connection.vendor == 'mysql' else ''} {table}")
 
 
 def scans(work, table=TABLE):

@@ -99,7 +99,7 @@ def _declare(
     def declare(task: T) -> T:
         if type(task) is FunctionType:
             raise InvalidCall(
-                f"{task.__name__} is not a task yet. Put @periodic or @pulse above @shared_task."
+                f"{task!r} is not a task yet. Put @periodic or @pulse above @shared_task."
             )
         declarations.append(Declaration(task, key, region, args, kwargs, terms))
         return task

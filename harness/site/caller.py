@@ -13,7 +13,7 @@ from celery.canvas import Signature
 from django.db import Error, connection
 
 import cadence_app
-from cadence_app.models import DelayedCall
+from cadence_app.models import DelayedCall, Schedule
 from harness.site import transactions
 from harness.site.models import Document
 
@@ -38,6 +38,18 @@ class Caller:
         how = {"overdue": None, **how}
         delays = (cadence_app.Delay(Signature(task, args), **how) for args in arguments)
         return cadence_app.delay_many(delays)
+
+    def schedule(self, task: str, arguments: Iterable[Sequence[Any]], **how: Any) -> None:
+        """One for each list of arguments, whose first is also its key."""
+        for args in arguments:
+            cadence_app.schedule(Signature(task, args), key=args[0], **how)
+
+    def unschedule(self, prefix: str) -> int:
+        return Schedule.objects.filter(key__startswith=prefix).unschedule()
+
+    def occurrences(self) -> list[tuple[str, float, str]]:
+        calls = DelayedCall.objects.filter(occurs_at__isnull=False).order_by("occurs_at")
+        return [(str(call.key), call.occurs_at.timestamp(), call.state) for call in calls]
 
     def send_plain(self, task: str, *args: object, **kwargs: object) -> None:
         """Celery's own `.delay()`."""

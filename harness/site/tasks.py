@@ -4,11 +4,12 @@ import ctypes
 import os
 import signal
 import time
+from datetime import timedelta
 from typing import Any
 
 from celery import Task, shared_task
 
-from cadence_app import Refused, current_call
+from cadence_app import Refused, current_call, periodic, pulse
 from harness.record import Event, Kind, Record
 from harness.site.models import Document
 from harness.waiting import wait_for
@@ -129,3 +130,17 @@ if "SITE_OLD_RELEASE" not in os.environ:
     @shared_task(name="added")
     def added(label: str) -> None:
         note("start", label)
+
+
+@shared_task(name="sliced")
+def sliced(n: int, i: int) -> None:
+    note("start", "sliced", [n, i])
+
+
+if "SITE_PULSE" in os.environ:
+    pulse(cycle=timedelta(seconds=3), intervals=3)(sliced)
+
+if declared_arguments := os.environ.get("SITE_PERIODIC"):
+    periodic(
+        cron="* * * * * *", missed="catch_up", overlap="queue", args=declared_arguments.split()
+    )(work)

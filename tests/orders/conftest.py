@@ -6,8 +6,8 @@ import pytest
 from cadence_app.testing import Timeline
 from orders import shop
 
-#: On a whole second, because MongoDB keeps no microseconds.
-START = datetime.now(UTC).replace(microsecond=0)
+#: A Monday, weeks before the next statement.
+START = datetime(2027, 1, 4, 12, tzinfo=UTC)
 
 
 @pytest.fixture

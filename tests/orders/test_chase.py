@@ -39,7 +39,7 @@ def test_an_unpaid_invoice_is_chased_daily_for_longer_than_the_loop_guard_allows
     timeline, invoice, mailoutbox
 ):
     timeline.advance(days=40)
-    assert [message.subject for message in mailoutbox] == [f"{invoice} is unpaid"] * 40
+    assert [message.subject for message in mailoutbox].count(f"{invoice} is unpaid") == 40
     assert invoice.delays.pending().count() == 1
 
 

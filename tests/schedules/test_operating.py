@@ -5,7 +5,7 @@ import pytest
 from cadence_app import health
 from cadence_app.models import Schedule
 from cadence_app.schedules import hooks
-from tests.costs import scans, statements
+from tests.costs import analyse, scans, statements
 from tests.sample.tasks import fail, labels, note
 from tests.schedules.support import hourly, store_many
 from tests.support import HOUR, MINUTE, SECOND, states
@@ -22,6 +22,7 @@ def test_an_idle_sweep_reads_no_schedule(committing):
     committing.jump(MINUTE)
     empty = len(statements(committing.sweep))
     store_many(3000)
+    analyse("cadence_app_schedule")
     committing.jump(MINUTE)
     assert len(statements(committing.sweep)) == empty
     committing.jump(MINUTE)
