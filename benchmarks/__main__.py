@@ -7,14 +7,15 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks import ROOT, machine, peers, report, results
-from benchmarks.catalogue import MEASURES, PARTS, SIDES
+from benchmarks import ROOT, machine, peers, report, results, schedule_report
+from benchmarks.catalogue import GROUPS, MEASURES, PARTS, SIDES
 from benchmarks.runner import TUNING, Contender, Runner
 from benchmarks.setups import compare, tables
 from benchmarks.setups.plan import BROKERS, DATABASES, plan
 from harness.servers import Postgres, Redis
 
 PAGE = ROOT / "docs" / "performance.md"
+RENDERERS = {"benchmarks": report.render, "schedules": schedule_report.render}
 
 
 def main() -> int:
@@ -38,15 +39,30 @@ def _across_setups(options: argparse.Namespace, path: Path) -> bool:
 def _beside_peers(options: argparse.Namespace, path: Path) -> bool:
     peers.prepare()
     succeeded = options.render or _run(options, path)
-    text = report.render(results.load(path))
-    print(f"\n{text}")
-    chart = PAGE.with_name(report.CHART) if options.write else path.with_suffix(".svg")
-    chart.parent.mkdir(parents=True, exist_ok=True)
-    subprocess.run([peers.PYTHON, "-m", "benchmarks.chart", path, chart], check=True, cwd=ROOT)
+    texts = sections(results.load(path), options.only)
+    print("", *texts.values(), sep="\n")
+    if "benchmarks" in texts:
+        _draw(path, PAGE.with_name(report.CHART) if options.write else path.with_suffix(".svg"))
     if options.write:
-        PAGE.write_text(report.embed(PAGE.read_text(), text))
-    print(f"Raw results: {path.relative_to(ROOT)}. Chart: {chart.relative_to(ROOT)}.")
+        for marker, text in texts.items():
+            PAGE.write_text(report.embed(PAGE.read_text(), text, marker))
+    print(f"Raw results: {path.relative_to(ROOT)}.")
     return succeeded
+
+
+def sections(stored: results.Results, asked: Collection[str]) -> dict[str, str]:
+    """The parts of the page that show any of these measures. The others must stay as they are."""
+    shown = {MEASURES[name].section for name in asked if name in stored}
+    return {
+        marker: render({name: stored[name] for name in stored if MEASURES[name].section == marker})
+        for marker, render in RENDERERS.items()
+        if marker in shown
+    }
+
+
+def _draw(path: Path, chart: Path) -> None:
+    subprocess.run([peers.PYTHON, "-m", "benchmarks.chart", path, chart], check=True, cwd=ROOT)
+    print(f"Chart: {chart.relative_to(ROOT)}.")
 
 
 def _run(options: argparse.Namespace, path: Path) -> bool:
@@ -72,8 +88,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--broker", type=_some_of(BROKERS), default=[], help=f"of {', '.join(BROKERS)}")
     add(
         "--only",
-        type=_some_of(MEASURES | PARTS),
-        help=f"of {', '.join(MEASURES)}; with --database or --broker, of {', '.join(PARTS)}",
+        type=_some_of([*MEASURES, *GROUPS, *PARTS]),
+        help=f"of {', '.join([*MEASURES, *GROUPS])}; "
+        f"with --database or --broker, of {', '.join(PARTS)}",
     )
     add("--sides", type=_some_of(SIDES), help=f"of {', '.join(SIDES)}")
     add("--rounds", type=int, help="default: 3, or 1 for the long measures")
@@ -84,7 +101,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     options.compare = bool(options.database or options.broker)
     options.path = results.path_for(options.scale, "setups" if options.compare else "scale")
     known = PARTS if options.compare else MEASURES
-    options.only = options.only or [name for name, measure in known.items() if measure.default]
+    asked = options.only or [name for name, measure in known.items() if measure.default]
+    options.only = [name for each in asked for name in GROUPS.get(each, [each])]
     if not set(options.only) <= known.keys():
         kind = "with" if options.compare else "without"
         parser.error(f"{kind} --database or --broker, --only takes {', '.join(known)}")

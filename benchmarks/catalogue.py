@@ -28,18 +28,19 @@ class Measure:
     default: bool = True
     sqlite: bool = False
     timeout: float = 300
+    #: The part of the page that shows it.
+    section: str = "benchmarks"
 
 
 BASELINE = {"celery": "arming:baseline"}
+SCHEDULERS = ["cadence", "clocked", "redbeat"]
 
 MEASURES = {
     "arm": Measure(
         dict.fromkeys(SIDES, "arming:peer")
         | {"cadence": "statements:arm_and_count", "celery": "arming:plain"}
     ),
-    "handover": Measure(
-        dict.fromkeys(["cadence", "clocked", "redbeat"], "throughput:hand_over") | BASELINE
-    ),
+    "handover": Measure(dict.fromkeys(SCHEDULERS, "throughput:hand_over") | BASELINE),
     "burst": Measure(
         dict.fromkeys(SIDES, "throughput:burst") | {"cadence": "throughput:burst_and_batches"}
     ),
@@ -49,12 +50,26 @@ MEASURES = {
     "sqlite": Measure({"cadence": "survey:portable_paths"} | BASELINE, sqlite=True),
     "scale": Measure({"cadence": "scale:scale"}, rounds=1, timeout=1800),
     "flood": Measure({"cadence": "flood:mixed"}, rounds=1, timeout=1800),
+    "schedules_store": Measure(
+        dict.fromkeys(SCHEDULERS, "schedules:store") | {"cadence": "schedule_paths:store"},
+        section="schedules",
+    ),
+    "schedules_held": Measure(
+        dict.fromkeys(SCHEDULERS, "schedules:held") | {"cadence": "schedules:held_with_delays"},
+        rounds=1,
+        section="schedules",
+    ),
+    "schedules_due": Measure(
+        dict.fromkeys(SCHEDULERS, "schedules:all_due"), rounds=1, section="schedules"
+    ),
     # Too long for the default run; ask for them by name.
     "lateness_all": Measure(
         dict.fromkeys(SIDES, "lateness:loaded"), rounds=1, default=False, timeout=900
     ),
     "flood_ordinary": Measure({"cadence": "flood:ordinary"}, rounds=1, default=False, timeout=3600),
 }
+# Names that `--only` takes for several measures.
+GROUPS = {"schedules": [name for name, each in MEASURES.items() if each.section == "schedules"]}
 
 # The parts of the comparison of databases and brokers, in which Cadence is the only side.
 PARTS = {

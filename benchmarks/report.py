@@ -1,6 +1,6 @@
 """The results as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import median
 
 from benchmarks.catalogue import MEASURES, SIDES
@@ -23,32 +23,48 @@ SIDE_BY_SIDE = [
     ("p99 lateness, each holding 200,000, armed far ahead, ms", "lateness_all", "far p99"),
     ("p99 lateness, each holding 200,000, armed 200 ms ahead, ms", "lateness_all", "near p99"),
 ]
-PEER_NAMES = {TASK_DELAY: "`task.delay()`", ("cadence", "worker at rest"): "at rest"}
+PEER_NAMES = {
+    TASK_DELAY: "`task.delay()`",
+    ("cadence", "worker at rest"): "at rest",
+    ("cadence", "idle, none"): "none stored",
+    **{("cadence", figure): "plain delays" for figure in ("delay p50", "delay p99", "plain")},
+}
 
 
 def render(results: Results) -> str:
-    targets = [
-        each for each in TARGETS if MEASURES[each.measure].default or each.measure in results
-    ]
+    shown = [each for each in TARGETS if MEASURES[each.measure].default or each.measure in results]
+    beside = side_by_side(SIDE_BY_SIDE, SIDES, results)
     sections = {
-        "Targets": table(
-            ["Measure", "Cadence", "Against", "Result", "Target", "Verdict", "Rounds"],
-            (_target_row(target, results) for target in targets),
-        ),
-        "Side by side": f"![Cadence beside its peers]({CHART})\n\n{_side_by_side(results)}",
+        "Targets": targets(shown, results),
+        "Side by side": f"![Cadence beside its peers]({CHART})\n\n{beside}",
         "Other paths": table(
             ["Path", *["Size", "Per second", "× `task.delay()`"] * 2],
             [*_path_rows(results.get("paths"), ""), *_path_rows(results.get("sqlite"), "SQLite: ")],
         ),
-        "Failures": "\n".join(
-            f"- `{name}`, {SIDES[side].title}: {failure}"
-            for name, result in results.items()
-            for side, failures in result.failures.items()
-            for failure in failures
-        ),
-        "Hardware and versions": _machines(results),
+        "Failures": failures(results),
+        "Hardware and versions": machines(results),
     }
-    return "\n".join(f"## {title}\n\n{body}\n" for title, body in sections.items() if body)
+    return headed(sections, "##")
+
+
+def headed(sections: dict[str, str], level: str) -> str:
+    return "\n".join(f"{level} {title}\n\n{body}\n" for title, body in sections.items() if body)
+
+
+def targets(shown: list[Target], results: Results) -> str:
+    return table(
+        ["Measure", "Cadence", "Against", "Result", "Target", "Verdict", "Rounds"],
+        (_target_row(target, results) for target in shown),
+    )
+
+
+def failures(results: Results) -> str:
+    return "\n".join(
+        f"- `{name}`, {SIDES[side].title}: {failure}"
+        for name, result in results.items()
+        for side, reasons in result.failures.items()
+        for failure in reasons
+    )
 
 
 def embed(page: str, tables: str, marker: str = "benchmarks") -> str:
@@ -101,12 +117,12 @@ def _peer_name(peer: Figure) -> str:
     return PEER_NAMES.get(peer, "10,000 pending" if side == "cadence" else SIDES[side].title)
 
 
-def _side_by_side(results: Results) -> str:
+def side_by_side(rows: list[tuple[str, str, str]], sides: Collection[str], results: Results) -> str:
     return table(
-        ["", *(library.title for library in SIDES.values())],
+        ["", *(SIDES[side].title for side in sides)],
         (
-            [title, *(_cell(results[measure], side, figure) for side in SIDES)]
-            for title, measure, figure in SIDE_BY_SIDE
+            [title, *(_cell(results[measure], side, figure) for side in sides)]
+            for title, measure, figure in rows
             if measure in results
         ),
     )
@@ -127,7 +143,7 @@ def _path_rows(result: Result | None, prefix: str) -> list[list[str]]:
     return list(rows.values())
 
 
-def _machines(results: Results) -> str:
+def machines(results: Results) -> str:
     runs: dict[tuple[str, str], list[str]] = {}
     for name, result in results.items():
         runs.setdefault((result.date, result.machine), []).append(f"`{name}`")

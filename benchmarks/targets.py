@@ -130,3 +130,29 @@ TARGETS = [
     *_flood("A million due at once, 9 in 10 batched", "flood"),
     *_flood("A million due at once, none batched", "flood_ordinary"),
 ]
+
+
+SCHEDULE_TARGETS = [
+    Target(
+        "Idle sweep, 100,000 stored",
+        *("schedules_held", "idle", "ms", "≤", 1.5, (("cadence", "idle, none"),)),
+    ),
+    *(
+        Target(
+            f"{rank} lateness of occurrences, 100,000 stored",
+            *("schedules_held", f"occurrence {rank}", "ms", "≤", bound),
+            peers=(("cadence", f"delay {rank}"),),
+            difference=True,
+        )
+        for rank, bound in [("p50", 1), ("p99", 5)]
+    ),
+    EveryRound("Earliest start, after the due time", "schedules_held", "earliest", "ms", "≥", 0),
+    *(
+        _rate(f"100,000 due at once: {title}", "schedules_due", figure, 0.5, ("cadence", "plain"))
+        for title, figure in [
+            ("one cron, first occurrence", "cron, first"),
+            ("one cron, fired before", "cron"),
+            ("`every`, distinct anchors, fired before", "every"),
+        ]
+    ),
+]

@@ -2,7 +2,7 @@
 import pytest
 
 from benchmarks import report
-from benchmarks.__main__ import PAGE, parse
+from benchmarks.__main__ import PAGE, parse, sections
 from benchmarks.results import Result
 from benchmarks.setups import tables
 from benchmarks.setups.compare import split
@@ -142,6 +142,39 @@ def test_writing_the_comparison_leaves_the_rest_of_the_page_alone():
     assert page.startswith(before)
     assert page.endswith(after)
     assert "<!-- benchmarks: end -->" in before
+
+
+def test_schedules_run_by_default_and_under_one_name():
+    alone = parse(["--only=schedules"]).only
+    assert alone == ["schedules_store", "schedules_held", "schedules_due"]
+    assert set(alone) < set(parse([]).only)
+
+
+DUE = Result(1, samples={"cadence": {"plain": [20_000], "cron": [9000], "every": [10_000]}})
+
+
+@pytest.mark.parametrize(
+    ("stored", "arguments", "written"),
+    [
+        (["schedules_due"], "--only schedules", ["schedules"]),
+        (["schedules_due", "arm"], "--only schedules", ["schedules"]),
+        (["schedules_due", "arm"], "--only arm", ["benchmarks"]),
+        (["schedules_due", "arm"], "", ["benchmarks", "schedules"]),
+        (["schedules_due"], "", ["schedules"]),
+    ],
+)
+def test_only_the_sections_that_were_run_are_written(stored, arguments, written):
+    texts = sections(dict.fromkeys(stored, DUE), parse(arguments.split()).only)
+    assert list(texts) == written
+    for marker, text in texts.items():
+        assert text in report.embed(PAGE.read_text(), text, marker)
+        assert ("`schedules_due`" in text) == (marker == "schedules")
+
+
+def test_schedules_are_judged_against_plain_delays_of_the_same_run():
+    text = sections({"schedules_due": DUE}, ["schedules_due"])["schedules"]
+    assert "| 9,000/s | plain delays: 20,000/s | 0.45× | ≥ 0.5× | **misses** |" in text
+    assert "| 10,000/s | plain delays: 20,000/s | 0.5× | ≥ 0.5× | holds |" in text
 
 
 def test_the_comparison_and_the_peers_keep_their_results_apart():

@@ -1,5 +1,6 @@
 """How long after its due time a call starts."""
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from django.db import connection
@@ -28,9 +29,8 @@ def unloaded(side: Side) -> Figures:
         far = list(due)
         side.each(lambda n: side.arm(n, due.setdefault(n, ahead(NEAR))), paced(near, 100))
         late = milliseconds_late(due)
-    for name, numbers in {"far": far, "near": near}.items():
-        yield f"{name} p50", percentile((late[number] for number in numbers), 50)
-        yield f"{name} p99", percentile((late[number] for number in numbers), 99)
+    yield from percentiles("far", late, far)
+    yield from percentiles("near", late, near)
     yield "earliest", min(late.values())
 
 
@@ -38,14 +38,22 @@ def hold(side: Side, total: int) -> None:
     """Give it this many calls that are due tomorrow."""
     side.arm_many(range(-total, 0), tomorrow())
     record.require(side.waiting(), total, "waiting calls")
+    vacuum()
+
+
+def vacuum() -> None:
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")  # Now, or autovacuum would do it during the measure.
 
 
-def arm_far(side: Side, lead: float = FAR) -> dict[int, datetime]:
-    """Arm calls that fall due over more than a sweep's period, so that one sweeps among them."""
+def far_apart(lead: float) -> dict[int, datetime]:
+    """Due times over more than a sweep's period, so that one sweeps among them."""
     first = ahead(lead)
-    due = {number: first + timedelta(seconds=number / 70) for number in range(sized(SAMPLES))}
+    return {number: first + timedelta(seconds=number / 70) for number in range(sized(SAMPLES))}
+
+
+def arm_far(side: Side, lead: float = FAR) -> dict[int, datetime]:
+    due = far_apart(lead)
     side.each(lambda number: side.arm(number, due[number]), due)
     return due
 
@@ -53,3 +61,8 @@ def arm_far(side: Side, lead: float = FAR) -> dict[int, datetime]:
 def milliseconds_late(due: dict[int, datetime]) -> dict[int, float]:
     starts = record.take(due)
     return {number: (starts[number] - at.timestamp()) * 1000 for number, at in due.items()}
+
+
+def percentiles(name: str, late: dict[int, float], numbers: Collection[int]) -> Figures:
+    for percent in (50, 99):
+        yield f"{name} p{percent}", percentile((late[number] for number in numbers), percent)

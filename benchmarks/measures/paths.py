@@ -1,4 +1,4 @@
-"""Cadence's ways to change calls. Each takes a size, starts from an empty table, and returns its cost."""
+"""Ways to change calls. Each takes a size, starts from an empty table, and returns its cost."""
 
 import asyncio
 import secrets
@@ -59,13 +59,13 @@ def _ids(size: int) -> list[Any]:
     return list(DelayedCall.objects.values_list("id", flat=True))
 
 
-def _owners(size: int, *, armed: bool) -> list[Owner]:
+def owners(size: int, *, armed: bool) -> list[Owner]:
     Owner.objects.all().delete()
     Owner.objects.bulk_create(Owner() for _ in range(size))
-    owners = list(Owner.objects.all())  # On MySQL, `bulk_create` does not learn their ids.
+    made = list(Owner.objects.all())  # On MySQL, `bulk_create` does not learn their ids.
     if armed:
-        delay_many(each.delays.build(ordinary.s(0), name="due", **WHEN) for each in owners)
-    return owners
+        delay_many(each.delays.build(ordinary.s(0), name="due", **WHEN) for each in made)
+    return made
 
 
 def arm(size: int) -> Cost:
@@ -109,16 +109,16 @@ def cancel_async(size: int) -> Cost:
 
 
 def arm_owned(size: int) -> Cost:
-    owners = _owners(size, armed=False)
-    return _each(owners, lambda o: o.delays.arm(ordinary.s(0), name="due", **WHEN), PENDING)
+    unarmed = owners(size, armed=False)
+    return _each(unarmed, lambda o: o.delays.arm(ordinary.s(0), name="due", **WHEN), PENDING)
 
 
 def cancel_owned(size: int) -> Cost:
-    return _each(_owners(size, armed=True), lambda owner: owner.delays.cancel("due"), CANCELLED)
+    return _each(owners(size, armed=True), lambda owner: owner.delays.cancel("due"), CANCELLED)
 
 
 def delete_owners(size: int) -> Cost:
-    _owners(size, armed=True)
+    owners(size, armed=True)
     return _cost(size, Owner.objects.all().delete, CANCELLED)
 
 

@@ -4,14 +4,12 @@ from datetime import timedelta
 from typing import Any
 
 import time_machine
-from django.core.management.color import no_style
-from django.db import connection
 from django.db.models import Q
 
-from benchmarks.measures.stores import TABLE, store
+from benchmarks.measures.stores import store
 from benchmarks.project.tasks import app
 from benchmarks.record import require
-from benchmarks.sides.cadence import stored
+from benchmarks.sides.cadence import Cadence, stored
 from benchmarks.timing import ahead, tomorrow
 from cadence_app import Refused, delay
 from cadence_app.testing import Timeline
@@ -23,16 +21,9 @@ def finish(refuse: bool) -> None:
         raise Refused("ASKED_TO")
 
 
-def clear() -> None:
-    """No calls and no messages."""
-    tables = connection.ops.sql_flush(no_style(), [TABLE])
-    connection.ops.execute_sql_flush(tables)
-    app.control.purge()
-
-
 def fill(state: str, total: int, *, age: timedelta = timedelta(0)) -> None:
     """Leave nothing but `total` calls that are "pending", or were "done" or "refused" `age` ago."""
-    clear()
+    Cadence().clear()
     store().copy(_original(state, age), total - 1)
     store().settle()
     expect(state, total)

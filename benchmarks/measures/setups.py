@@ -10,14 +10,14 @@ from django.db.models import Q
 from benchmarks import record
 from benchmarks.cost import Cost, cost
 from benchmarks.environment import BROKER_URL, sized
-from benchmarks.measures import paths, reads, rows, survey
-from benchmarks.measures.lateness import FAR, NEAR, milliseconds_late
+from benchmarks.measures import paths, reads, rows, schedule_paths, survey
+from benchmarks.measures.lateness import FAR, NEAR, milliseconds_late, percentiles
 from benchmarks.measures.stores import store
 from benchmarks.measures.throughput import hand_over_cost
 from benchmarks.project.tasks import batched, ordinary
 from benchmarks.sides.base import WARM_UP
 from benchmarks.sides.cadence import Cadence, stored
-from benchmarks.timing import Figures, ahead, paced, percentile, tomorrow
+from benchmarks.timing import Figures, ahead, paced, tomorrow
 from cadence_app import Delay, delay_many
 from cadence_app.dispatch.sweep import sweep
 from harness.processes import Process
@@ -31,11 +31,13 @@ PATHS: dict[str, tuple[Callable[[int], Cost], int]] = {
     "cancel": (paths.cancel_by_id, SINGLES),
     "reschedule": (paths.move, SINGLES),
     "owned": (paths.arm_owned, SINGLES),
+    "schedule": (schedule_paths.schedule_new, SINGLES),
     "bulk": (paths.bulk, 2 * BULK),
     "bulk keyed": (paths.bulk_keyed, BULK),
     "cancel many": (paths.cancel_prefix, BULK),
     "run now": (paths.run_now, BULK),
     "replay": (paths.replay, BULK),
+    "occurrences": (schedule_paths.hand_over, 2000),
     "prune": (paths.prune_old, TABLE),
     "idle sweep": (reads.idle_sweep, TABLE),
     "status": (reads.status, TABLE),
@@ -74,7 +76,7 @@ def flow(side: Cadence) -> Figures:
     # Before any worker: on SQS, even a dead one's last poll takes messages.
     hand_over_cost(side, len(WARM_UP))
     yield from hand_over_cost(side, _messages(4000)).figures("hand-over")
-    rows.clear()
+    side.clear()
     with side.running() as processes:
         worker = processes["worker"]
         yield from _plain_celery(worker, range(_messages(1000)))
@@ -100,9 +102,8 @@ def punctuality(side: Cadence) -> Figures:
         late = milliseconds_late(due)
         yield "beat", processes["beat"].family()[0].memory_info().rss / 1e6
     record.require([n for n, ms in late.items() if ms < 0], [], "calls that started early")
-    for name, numbers in {"far": far, "near": near}.items():
-        yield f"{name} p50", percentile((late[n] for n in numbers), 50)
-        yield f"{name} p99", percentile((late[n] for n in numbers), 99)
+    yield from percentiles("far", late, far)
+    yield from percentiles("near", late, near)
 
 
 def disk(side: Cadence) -> Figures:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from benchmarks.cost import Cost
 from benchmarks.environment import sized
-from benchmarks.measures import paths, reads, rows
+from benchmarks.measures import paths, reads
 from benchmarks.record import require
 from benchmarks.sides.cadence import Cadence
 from benchmarks.timing import Figures
@@ -57,7 +57,7 @@ def _time(chosen: Paths) -> Figures:
 
 def from_empty(path: Callable[[int], Cost], *sizes: int) -> dict[int, Cost]:
     def run(size: int) -> Cost:
-        rows.clear()
+        Cadence().clear()
         return path(size)
 
     run(5)  # Pays for imports and prepared statements.

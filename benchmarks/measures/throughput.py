@@ -23,6 +23,11 @@ def hand_over_cost(side: OnCelery, total: int) -> Cost:
     before = queued()
     side.release(range(total))
     record.require(queued(), before, "messages before the hand-over")
+    return sending_cost(side, total, before)
+
+
+def sending_cost(side: OnCelery, total: int, before: int = 0) -> Cost:
+    """Of all that is due, to a queue that holds `before` messages."""
     spent = cost(total, lambda: side.hand_over(total))
     record.require(queued(), before + total, "messages")
     return spent

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmarks.catalogue import PARTS
-from benchmarks.report import number, table
+from benchmarks.report import headed, number, table
 from benchmarks.results import Result, Results
 from benchmarks.setups.plan import BROKERS, DATABASES, REFERENCE, Setup
 from benchmarks.setups.rows import BURST, CALLS, DELIVERY, PLAIN_CELERY, SIZES, Row
@@ -36,7 +36,7 @@ def render(results: Results) -> str:
             dict.fromkeys(f"Measured on {each.date}: {each.machine}" for each in results.values())
         ),
     }
-    return "\n".join(f"### {title}\n\n{body}\n" for title, body in sections.items() if body)
+    return headed(sections, "###")
 
 
 def _result(results: Results, part: str, setup: Setup) -> Result:

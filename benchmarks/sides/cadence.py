@@ -1,21 +1,28 @@
 """Cadence, on its default settings."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
 
 import time_machine
-from django.db.models import Q
+from django.core.management.color import no_style
+from django.db import connection
+from django.db.models import F, Q, QuerySet
 
-from benchmarks.project.tasks import ordinary
-from benchmarks.sides.on_celery import OnCelery
+from benchmarks.project.tasks import app, ordinary
+from benchmarks.record import require
+from benchmarks.sides.recurring import DAY, Recurring, key_of
 from benchmarks.timing import ahead
-from cadence_app import Delay, cancel, delay, delay_many
+from cadence_app import Delay, cancel, clock, delay, delay_many, schedule, unschedule
 from cadence_app.dispatch.sweep import sweep
-from cadence_app.models import DelayedCall
+from cadence_app.models import DelayedCall, Schedule, series
+from cadence_app.models.stores.rows import column
+from cadence_app.schedules.stored import identity
 
 WAITING = Q(state__in=["pending", "sent"])
+# With "skip" the sweep has the most to do: it looks up each schedule's last run.
+POLICIES: dict[str, Any] = {"missed": "latest", "overlap": "skip"}
 
 _onlooker = ThreadPoolExecutor(max_workers=1)
 
@@ -25,7 +32,11 @@ def stored(condition: Q) -> int:
     return _onlooker.submit(DelayedCall.objects.filter(condition).count).result()
 
 
-class Cadence(OnCelery):
+def daily(hour: int, minute: int = 0) -> dict[str, Any]:
+    return POLICIES | {"cron": f"{minute} {hour} * * *"}
+
+
+class Cadence(Recurring):
     def arm(self, number: int, at: datetime, key: str | None = None) -> Any:
         return delay(ordinary.s(number), at=at, overdue=None, key=key).id
 
@@ -49,3 +60,60 @@ class Cadence(OnCelery):
 
     def hand_over(self, total: int) -> None:
         sweep()
+
+    def schedule(self, number: int, hour: int) -> object:
+        return schedule(ordinary.s(number), key=key_of(number), **daily(hour))
+
+    def unschedule(self, number: int) -> object:
+        return unschedule(key_of(number))
+
+    def schedule_many(self, due: dict[int, datetime], *, cron: bool, fired: bool) -> None:
+        first = {number: at - DAY * fired for number, at in due.items()}
+        number, at = next(iter(first.items()))
+        terms = daily(at.hour, at.minute) if cron else POLICIES | {"every": DAY}
+        with time_machine.travel(at - DAY, tick=False):
+            original = schedule(ordinary.s(number), key=key_of(number), **terms)
+        del first[number]
+        _copy(series.read(connection, [original.id.hex])[0], first)
+        if fired:
+            with time_machine.travel(max(due.values()) - DAY):
+                sweep()
+            _finish_what_was_sent(len(due))
+
+    def schedules(self, hour: int | None = None) -> int:
+        which = {} if hour is None else {"cron": daily(hour)["cron"]}
+        return _onlooker.submit(Schedule.objects.in_force().filter(**which).count).result()
+
+    def clear(self) -> None:
+        tables = [model._meta.db_table for model in (DelayedCall, Schedule)]
+        connection.ops.execute_sql_flush(connection.ops.sql_flush(no_style(), tables))
+        app.control.purge()
+
+    def sweeper(self) -> Callable[[], object]:
+        return sweep
+
+
+def _copy(original: series.Stored, first: dict[int, datetime]) -> None:
+    """Through PostgreSQL's `COPY`, since schedules have no bulk path."""
+    names = ", ".join(connection.ops.quote_name(column(name)) for name in original._fields)
+    with (
+        connection.cursor() as cursor,
+        cursor.copy(f"COPY {series.TABLE} ({names}) FROM STDIN") as copy,
+    ):
+        for number, at in first.items():
+            key, payload, due = key_of(number), f"[[{number}],{{}}]", clock.instant(at)
+            row = original._replace(
+                id=identity(key).id, key=key, payload=payload, size=len(payload)
+            )
+            anchor = original.every and due - original.every
+            copy.write_row(row._replace(anchor=anchor).starting(due))
+
+
+def _finish_what_was_sent(total: int) -> None:
+    """Leave the rows as a worker would, which would take minutes over them."""
+    ran = dict.fromkeys(("started_at", "finished_at"), F("armed_at"))
+    sent = QuerySet(DelayedCall).filter(state="sent")
+    require(
+        sent.update(state="done", attempt=1, lane=None, wake_at=None, **ran), total, "first runs"
+    )
+    app.control.purge()
