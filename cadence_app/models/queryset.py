@@ -1,13 +1,14 @@
 """Changes to any number of calls. Each chooses its calls once."""
 
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from django.db import IntegrityError, connections, models, router, transaction
 from django.db.models.sql import Query
 from django.dispatch import Signal
 
-from cadence_app import clock
+from cadence_app import clock, times
 from cadence_app.models import statements, transitions
 from cadence_app.models.chosen import among, require_supported
 from cadence_app.models.stores import STORES, store
@@ -57,6 +58,11 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
         calls = self._to_change("run calls now")
         return calls._announce(apply(transitions.reschedule(clock.now()), calls))
 
+    def reschedule(self, *, after: timedelta | None = None, at: datetime | None = None) -> int:
+        """Move the waiting calls to one time and count them. `overdue` counts from then."""
+        calls, due = self._to_change("reschedule calls"), times.due(after, at, clock.now())
+        return calls._announce(apply(transitions.reschedule(due), calls))
+
     def replay(self) -> int:
         """Run failed, dropped and refused calls again, with fresh attempts, and count them.
 
@@ -93,6 +99,6 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
         return count
 
     # Templates must not be able to call these.
-    for _method in (cancel, run_now, replay):
+    for _method in (cancel, run_now, reschedule, replay):
         _method.alters_data = True  # type: ignore[attr-defined]
     del _method
