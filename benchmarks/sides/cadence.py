@@ -112,7 +112,7 @@ def _copy(original: series.Stored, first: dict[int, datetime]) -> None:
 def _finish_what_was_sent(total: int) -> None:
     """Leave the rows as a worker would, which would take minutes over them."""
     ran = dict.fromkeys(("started_at", "finished_at"), F("armed_at"))
-    sent = QuerySet(DelayedCall).filter(state="sent")
+    sent = QuerySet[DelayedCall](DelayedCall).filter(state="sent")
     require(
         sent.update(state="done", attempt=1, lane=None, wake_at=None, **ran), total, "first runs"
     )
