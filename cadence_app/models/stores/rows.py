@@ -69,7 +69,7 @@ def _quoted(connection: Connection, name: str) -> str:
 def _select(rows: "SqlRows", using: str, table: str, names: tuple[str, ...], by: str) -> str:
     connection = connections[using]
     shown = [(rows.hex if n in UUIDS else "{}").format(_quoted(connection, n)) for n in names]
-    where = _sql(connection).among.format(column(by))
+    where = (rows.among or _sql(connection).among).format(column(by))
     rest = f"{rows.by_id} WHERE {where}" if by == "id" else f"WHERE {where} AND lane >= 1"
     return f"SELECT {', '.join(shown)} FROM {table} {rest}"
 
@@ -77,6 +77,8 @@ def _select(rows: "SqlRows", using: str, table: str, names: tuple[str, ...], by:
 class SqlRows(Rows):
     hex = "{}"
     by_id = ""
+    #: In place of the store's own test for being one of the ids.
+    among = ""
 
     def read(
         self,
@@ -139,6 +141,8 @@ class SQLiteRows(SqlRows):
 
 class PostgreSQLRows(SqlRows):
     hex = "replace({}::text, '-', '')"
+    # A planner that can count the ids weighs each, and may scan 60,000 rows for every thousand.
+    among = "{} = ANY((SELECT %s::uuid[])::uuid[])"
 
     def write(
         self, connection: Connection, table: str, names: Sequence[str], rows: Sequence[Row]
