@@ -38,8 +38,9 @@ def arm_what_is_due(sender: Sweep, region: int, **_: Any) -> None:
         for ids in _batches(page):
             if sender.stop():
                 return
-            batches = advance(sender.alias, ids, until)
-            passed += len(ids) - sum(batch.locked - batch.left for batch in batches)
+            # Kept during the sending, their rows would age into full garbage collections.
+            moved = sum(batch.locked - batch.left for batch in advance(sender.alias, ids, until))
+            passed += len(ids) - moved
             sender.send_due(region, clock.now())
         if len(page) < PAGE:
             return
