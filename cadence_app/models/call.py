@@ -18,6 +18,7 @@ from cadence_app.models.fields import (
 from cadence_app.models.indexes import SparseIndex, SparseUnique
 from cadence_app.models.queryset import CallQuerySet
 from cadence_app.models.states import Lane, State
+from cadence_app.models.unsuccessful import UnsuccessfulIndex
 
 MAX_NAME = 255
 
@@ -32,6 +33,7 @@ class StoredSignature(models.Model):
     shape = models.TextField(help_text="The number of arguments, then the keyword names.")
     options = models.TextField(null=True, help_text="The signature's options, in Celery's JSON.")
     remote = models.BooleanField(default=False)
+    context = models.TextField(null=True, help_text="Values carried to the run, in JSON.")
 
     class Meta:
         abstract = True
@@ -98,7 +100,7 @@ class DelayedCall(StoredSignature):
     trail = models.TextField(null=True, help_text="The tasks that led to it, in JSON.")
     schedule_id = IdField(null=True, help_text="The schedule that armed it.")
     occurs_at = InstantField(null=True, help_text="Its time in that schedule, even on a retry.")
-    context = models.TextField(null=True, help_text="Values carried to the run, in JSON.")
+    trace = models.TextField(null=True, help_text="The span that armed it, as W3C's traceparent.")
 
     objects = CallQuerySet.as_manager()
 
@@ -107,12 +109,19 @@ class DelayedCall(StoredSignature):
 
     class Meta:
         default_permissions = ("view",)
-        permissions = [("cancel_delayedcall", "Can cancel delayed call")]
+        permissions = [
+            ("inspect_delayedcall", "Can see the arguments and errors of delayed call"),
+            ("cancel_delayedcall", "Can cancel delayed call"),
+            ("run_delayedcall", "Can run delayed call now"),
+            ("reschedule_delayedcall", "Can reschedule delayed call"),
+            ("replay_delayedcall", "Can replay delayed call"),
+        ]
         indexes = [
             SparseIndex(fields=["region", "state", "wake_at"], name="cadence_wake"),
             SparseIndex(fields=["finished_at"], name="cadence_finished"),
             SparseIndex(fields=["key"], name="cadence_key"),
             SparseIndex(fields=["owner"], name="cadence_owner"),
+            UnsuccessfulIndex(fields=["state", "finished_at"], name="cadence_unsuccessful"),
         ]
         constraints = [
             SparseUnique(fields=["slot", "lane"], name="cadence_one_call_per_key"),

@@ -72,6 +72,13 @@ class Schedule(StoredSignature):
 
     class Meta:
         default_permissions = ("view",)
+        permissions = [
+            ("inspect_schedule", "Can see the arguments of schedule"),
+            ("pause_schedule", "Can pause schedule"),
+            ("resume_schedule", "Can resume schedule"),
+            ("edit_schedule", "Can edit schedule"),
+            ("end_schedule", "Can end schedule"),
+        ]
         indexes = [
             SparseIndex(fields=["region", "wake_at"], name="cadence_schedule_wake"),
             SparseIndex(fields=["ended_at"], name="cadence_schedule_ended"),
