@@ -15,6 +15,7 @@ class CadenceConfig(AppConfig):
         for module in (
             *("checks", "tasks", "dispatch.checks", "dispatch.near", "dispatch.beat"),
             *("worker.hooks", "worker.prefetch", "schedules.hooks", "process.workers"),
+            "carried.checks",
         ):
             import_module(f"{self.name}.{module}")
         post_migrate.connect(_finish_schema, sender=self)

@@ -44,6 +44,12 @@ def _renames(value: Any) -> bool:
     return all(map(_name, [*value, *value.values()])) and not set(value) & set(value.values())
 
 
+def _carriers(value: Any) -> bool:
+    if not isinstance(value, Mapping):
+        return False
+    return all(_name(name) and (path is None or _name(path)) for name, path in value.items())
+
+
 RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     # django-celery-beat keeps whole seconds: it would store half a second as 0 and flood the queue.
     "DISCRETENESS": (
@@ -59,6 +65,8 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "MAX_AHEAD": (_count, "a number of calls, such as 5000"),
     "SHUTDOWN_GRACE": (_duration, "a timedelta of a second or more, such as timedelta(seconds=10)"),
     "MAX_SPAWNED": (_count, "a number of threads, such as 32"),
+    "CONTEXT": (_carriers, 'a dict of names and dotted paths, {"tenant": "shop.tenants.current"}'),
+    "TRACING": (lambda value: isinstance(value, bool), "True or False"),
     "QUEUE": (_name, "a queue name"),
     "DATABASES": (
         _list_of(lambda alias: _name(alias) and alias in settings.DATABASES),
@@ -103,6 +111,8 @@ class Conf:
     max_ahead: int
     shutdown_grace: int
     max_spawned: int
+    context: Mapping[str, str | None]
+    tracing: bool
     queue: str | None
     databases: tuple[str, ...] | None
 
@@ -147,6 +157,8 @@ def conf() -> Conf:
         max_ahead=given.get("MAX_AHEAD", 5000),
         shutdown_grace=span(given.get("SHUTDOWN_GRACE", timedelta(seconds=10))),
         max_spawned=given.get("MAX_SPAWNED", 32),
+        context=given.get("CONTEXT", {}),
+        tracing=given.get("TRACING", False),
         queue=given.get("QUEUE"),
         databases=tuple(given["DATABASES"]) if "DATABASES" in given else None,
     )

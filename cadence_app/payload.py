@@ -96,15 +96,21 @@ def encode_options(options: Mapping[str, Any]) -> str | None:
             given[key] = given[key].name
         if key in RULES and not RULES[key][0](given[key]):
             raise InvalidCall(f"The signature's {key} is {given[key]!r:.80}. Give {RULES[key][1]}.")
-    if not given:
-        return None
-    _measure(list(given.values()), MAX_OPTIONS, "The signature's options")
+    return _small(given, "The signature's options") if given else None
+
+
+def encode_context(values: Mapping[str, Any]) -> str:
+    return _small(values, f"The values that CADENCE['CONTEXT'] captured ({', '.join(values)})")
+
+
+def _small(values: Mapping[str, Any], what: str) -> str:
+    _measure(list(values.values()), MAX_OPTIONS, what)
     try:
-        text = _dumps(given)
+        decode(text := _dumps(values))
     except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidCall(f"The signature's options cannot be stored: {error}.") from error
+        raise InvalidCall(f"{what} cannot be stored: {error}.") from error
     if len(text) > MAX_OPTIONS:
-        raise _too_large("The signature's options", MAX_OPTIONS)
+        raise _too_large(what, MAX_OPTIONS)
     return text
 
 

@@ -71,7 +71,7 @@ def test_bulk_paths_take_the_same_statements_at_any_size(timeline, count):
         Document.objects.all().delete,
     ]
     counts = [len(statements(path)) for path in paths]
-    expect(counts, [1, 1, 1, 1, 3, 2], mysql=[1, 3, 4, 4, 7, 2], mongodb=[1, 2, 1, 2, 6, 2])
+    expect(counts, [1, 1, 1, 1, 3, 2], mysql=[1, 3, 4, 4, 7, 2], mongodb=[1, 2, 1, 2, 6, 3])
 
 
 def test_a_sweep_takes_the_same_statements_for_two_calls_as_for_hundreds(timeline):

@@ -6,7 +6,8 @@ from typing import Unpack
 from asgiref.sync import sync_to_async
 from celery.canvas import Signature
 
-from cadence_app import clock, events
+from cadence_app import clock
+from cadence_app.calls import trail
 from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay, Options
 from cadence_app.databases import alias_for
@@ -37,7 +38,7 @@ def arm(call: Delay) -> DelayedCall:
     new = Drafter(call, clock.now())(call)
     stored = insert(alias, new, call.on_conflict)
     if new.reason:
-        events.looping(new.task, stored.id, new.reason)
+        trail.tell_of_loop(alias, new)
     elif stored.created:
         near.on_commit(alias, new.due_at, [new.id])
     else:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from operator import attrgetter
 from typing import Any, get_args
-from uuid import UUID
 
 from django.db import connections
 
-from cadence_app import clock, events
+from cadence_app import clock
+from cadence_app.calls import trail
 from cadence_app.calls.draft import Drafter, terms
 from cadence_app.calls.value import Delay
 from cadence_app.databases import alias_for
@@ -100,7 +100,7 @@ class Chunk:
 
     def add(self, new: NewCall, on_conflict: OnConflict) -> None:
         if new.reason:
-            events.looping(new.task, UUID(new.id), new.reason)
+            trail.tell_of_loop(self.alias, new)
             self.plain.append(new)
         elif new.slot is None:
             self.plain.append(new)

@@ -12,7 +12,7 @@ from cadence_app.conf import conf
 from cadence_app.databases import alias_for
 from cadence_app.dispatch import near
 from cadence_app.errors import InvalidCall, UnknownCall
-from cadence_app.models import DelayedCall, State, statements
+from cadence_app.models import DelayedCall, State, cancels, statements
 from cadence_app.readonly import require_writable
 
 CallId = UUID | str
@@ -28,15 +28,14 @@ def cancel(id: CallId | None = None, *, key: str | None = None, using: str | Non
     alias, call_id = alias_for(using), _id_unless_key(id, key)
     if call_id is None:
         return cancel_slot(alias, keys.slot(key))
-    if statements.cancel_waiting.on(alias, call_id.hex, now=clock.now()):
+    if cancels.if_waiting(alias, call_id.hex):
         return True
-    rows = statements.cancel_id(alias, now=clock.now(), ids=[call_id.hex])
-    state = rows[0][0] if rows else _state(alias, call_id)
-    return bool(state == State.CANCELLED)
+    left = cancels.by(statements.cancel_id, alias, ids=[call_id.hex])
+    return State.CANCELLED in (left or [_state(alias, call_id)])
 
 
 def cancel_slot(alias: str, slot: str) -> bool:
-    return (State.CANCELLED,) in statements.cancel_slot(alias, now=clock.now(), slot=slot)
+    return State.CANCELLED in cancels.by(statements.cancel_slot, alias, slot=slot)
 
 
 def reschedule(

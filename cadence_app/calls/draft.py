@@ -7,10 +7,11 @@ from celery import Task
 from celery.canvas import Signature
 from uuid_utils import uuid7
 
-from cadence_app import clock, payload, routes, targets, times
+from cadence_app import carried, clock, payload, routes, targets, times
 from cadence_app.calls import keys
 from cadence_app.calls.trail import lineage
 from cadence_app.calls.value import Delay
+from cadence_app.carried import context
 from cadence_app.conf import conf
 from cadence_app.errors import InvalidCall
 from cadence_app.models.inserts import NewCall
@@ -63,7 +64,8 @@ class Drafter:
         self.max_wait = None if wait is None else times.duration("max_wait", wait)
         self.backoff = min(times.duration("backoff", delay.backoff), clock.LATEST // 2)
         self.lineage = lineage(name, delay.unchained or getattr(task, "unchained", False))
-        self.now, self.region = now, conf().region
+        self.now, self.region, self.carries = now, conf().region, bool(conf().context)
+        self.trace = carried.tracing().capture() if conf().tracing else None
         # Neighbours are often alike in these too.
         self._after = self._at = self._expires = self._arity = object()
 
@@ -93,6 +95,7 @@ class Drafter:
             self.task is None, self.region, due, due, self.overdue, self._expiry, self.now,
             delay.key, owner, name, slot, self.max_wait, delay.attempts, self.backoff,
             parent_id, trail, PENDING, WAITING, None, None, None, None,
+            context.capture() if self.carries else None, self.trace,
         )  # fmt: skip
         new = tuple.__new__(NewCall, columns)
         if objection is None:

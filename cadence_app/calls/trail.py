@@ -1,8 +1,15 @@
 """The loop guard: a call armed inside a target inherits the names of the tasks that led to it."""
 
 import json
+import logging
+from functools import partial
 from typing import NamedTuple
 
+from django.db import connections
+
+from cadence_app import events
+from cadence_app.models.inserts import NewCall
+from cadence_app.models.stores import after_commit
 from cadence_app.running import scope
 
 MAX_APPEARANCES = 2
@@ -34,3 +41,8 @@ def lineage(task: str, unchained: bool) -> Lineage:
             "If it is meant to go on, arm it with unchained=True."
         )
     return Lineage(parent_id, json.dumps(names), objection)
+
+
+def tell_of_loop(alias: str, new: NewCall) -> None:
+    refused = events.outcome("refused", alias, (new.id, new.task, new.due_at, 0), reason=new.reason)
+    after_commit(connections[alias], partial(events.tell, refused, logging.ERROR))

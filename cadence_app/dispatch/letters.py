@@ -108,8 +108,9 @@ class Composer:
         """The first due first, a bundle at a time."""
         alike: dict[tuple[Any, ...], list[Claimed]] = defaultdict(list)
         for call in sorted(calls, key=IN_ORDER):
-            bare = goes_bare(call)
-            alike[call.task, call.queue, call.options, call.remote, call.version, bare].append(call)
+            # A batch runs under one context.
+            about = call.task, call.queue, call.options, call.remote, call.version, call.context
+            alike[about, goes_bare(call)].append(call)
         plans = [plan for group in alike.values() for plan in self._plans(group)]
         if len(alike) > 1:
             plans.sort(key=lambda plan: IN_ORDER(plan[0][0]))

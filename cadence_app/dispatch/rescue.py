@@ -6,7 +6,7 @@ from typing import Any
 from django.db import IntegrityError, OperationalError
 from django.db.models import Count, Min
 
-from cadence_app import clock, events
+from cadence_app import clock
 from cadence_app.conf import conf
 from cadence_app.dispatch import marks, near, successors
 from cadence_app.dispatch.broker import BrokerDown
@@ -88,7 +88,7 @@ def _take_back(alias: str, call_id: str, ending: Ending, **still: Any) -> None:
     except (IntegrityError, OperationalError):
         return  # A caller's transaction holds the row or its key. The next sweep tries again.
     if settled:
-        events.settled(settled)
+        settled.tell()
         if settled.slot:
             successors.wake(alias, {settled.slot: settled.recurs})
 

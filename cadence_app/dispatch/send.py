@@ -39,8 +39,9 @@ def send(
     with line(alias) as using:
         rows = claim(using, now=now, grace=settings.grace, home=settings.region, **which)
         calls = list(map(Claimed._make, rows))
-        if late := [call.id for call in calls if call.start_by < now]:
-            events.dropped(statements.drop(using, now=now, ids=late), now)
+        late = [call.id for call in calls if call.start_by < now]
+        dropped = statements.drop(using, now=now, ids=late) if late else []
+    events.dropped(alias, dropped, now)
     unsent = {call.id for call in calls}
     try:
         probe = claim is statements.probe and broker.overtakable(which["queue"]) <= MOST_OVERTAKEN
@@ -65,7 +66,7 @@ def reject(alias: str, ids: list[str], version: int, reason: str) -> None:
     reason = storable(reason, MAX_REASON)
     with line(alias) as using:
         rows = statements.reject(using, now=clock.now(), reason=reason, ids=ids, version=version)
-    events.rejected(rows, reason)
+    events.ended("failed", alias, rows, reason)
 
 
 def _loads(alias: str, calls: list[Claimed]) -> Iterator[list[Claimed]]:

@@ -1,4 +1,4 @@
-"""Schedules. The table of calls gains one empty column, and is not rewritten."""
+"""Schedules. The table of calls gains two empty columns, and is not rewritten."""
 
 from typing import Any
 
@@ -41,6 +41,13 @@ class Migration(migrations.Migration):
             name="occurs_at",
             field=InstantField(help_text="Its time in that schedule, even on a retry.", null=True),
         ),
+        AddNullField(
+            model_name="delayedcall",
+            name="trace",
+            field=models.TextField(
+                help_text="The span that armed it, as W3C's traceparent.", null=True
+            ),
+        ),
         migrations.AlterField(
             model_name="delayedcall",
             name="state",
@@ -77,6 +84,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("remote", models.BooleanField(default=False)),
+                (
+                    "context",
+                    models.TextField(help_text="Values carried to the run, in JSON.", null=True),
+                ),
                 ("id", IdField(db_column="_id", editable=False, primary_key=True, serialize=False)),
                 ("key", ExactCharField(max_length=255, null=True)),
                 ("owner", ExactCharField(max_length=255, null=True)),

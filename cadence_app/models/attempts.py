@@ -8,11 +8,12 @@ from uuid import UUID
 
 from django.db import OperationalError, connections
 
-from cadence_app import clock
+from cadence_app import clock, events
 from cadence_app.models import series, statements, transitions
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import State
-from cadence_app.models.stores import Connection, store
+from cadence_app.models.stores import Connection, public, store
+from cadence_app.signals import Outcome
 
 LONGEST_WAIT = 3600 * clock.SECOND
 HISTORY = 20
@@ -36,15 +37,16 @@ class Ending(NamedTuple):
 
 
 class Settled(NamedTuple):
-    id: str
-    task: str
-    attempt: int
     state: State
-    reason: str
-    traceback: str | None
     slot: str | None
     due: int | None
     recurs: bool
+    outcome: Outcome
+    traceback: str | None
+
+    def tell(self) -> None:
+        # Celery logs the traceback of a last attempt only.
+        events.tell(self.outcome, traceback=self.traceback if self.due is not None else None)
 
 
 def storable(text: str, limit: int) -> str:
@@ -94,8 +96,19 @@ def settle(using: str, call_id: str, ending: Ending, **still: Any) -> Settled | 
         if not written:
             raise OperationalError("The call changed while its attempt was being recorded.")
     slot, recurs = str(call.slot) if call.slot else None, call.schedule_id is not None
-    about = str(call.id), call.task, call.attempt
-    return Settled(*about, state, reason, traceback, slot, due, recurs)
+    outcome = Outcome(
+        kind=state.value if due is None else "retrying",
+        id=call.id,
+        task=call.task,
+        using=public(using),
+        due_at=call.due_at,
+        attempt=call.attempt,
+        lateness=call.started_at - call.due_at,
+        duration=clock.to_datetime(now) - call.started_at,
+        reason=reason,
+        retry_at=None if due is None else clock.to_datetime(due),
+    )
+    return Settled(state, slot, due, recurs, outcome, traceback)
 
 
 def _superseded(connection: Connection, slot: UUID) -> bool:

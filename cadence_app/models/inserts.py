@@ -51,6 +51,8 @@ class NewCall(NamedTuple):
     reason: str | None
     schedule_id: str | None
     occurs_at: int | None
+    context: str | None
+    trace: str | None
 
     def too_late_already(self) -> bool:
         bounds = (self.expires_at, self.overdue and self.due_at + self.overdue)

@@ -9,7 +9,7 @@ from django.db.models.sql import Query
 from django.dispatch import Signal
 
 from cadence_app import clock, times
-from cadence_app.models import statements, transitions
+from cadence_app.models import cancels, statements, transitions
 from cadence_app.models.chosen import among, require_supported
 from cadence_app.models.stores import STORES, store
 from cadence_app.readonly import require_writable
@@ -50,8 +50,7 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
 
     def cancel(self) -> int:
         """Cancel the waiting calls and count them. Running ones will not be retried."""
-        calls = self._to_change("cancel calls")
-        return store(connections[calls.db]).cancel(calls, clock.now())
+        return cancels.every(self._to_change("cancel calls"))
 
     def run_now(self) -> int:
         """Make the waiting calls due now and count them. `overdue` counts from now."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.db import Error, OperationalError
 
 from cadence_app import clock
-from cadence_app.models import statements
+from cadence_app.models import cancels, statements
 from cadence_app.models.states import Lane, ScheduleState
 from cadence_app.models.stores import Connection, store
 from cadence_app.rhythm import NEVER, Cron, Rhythm, Steady
@@ -55,6 +55,7 @@ class Stored(NamedTuple):
     backoff: int
     # Where it stands.
     created_at: int
+    context: str | None = None
     anchor: int | None = None
     state: str = ACTIVE
     reason: str | None = None
@@ -189,7 +190,7 @@ def _take_back(connection: Connection, old: Stored) -> int | None:
     """Cancel an occurrence that is armed and has never started, and return its time."""
     for call in live(connection, [old.id]):
         untried = call.id == old.last_id and call.lane == Lane.WAITING and not call.attempt
-        if untried and statements.cancel_waiting.on(connection.alias, call.id, now=clock.now()):
+        if untried and cancels.if_waiting(connection.alias, call.id):
             return call.occurs_at
     return None
 
@@ -217,7 +218,7 @@ def stop(connection: Connection, rows: list[Stored]) -> list[Stored]:
     """Write them, cancel what they have armed, and let no run of theirs be retried."""
     write(connection, rows, STANDING)
     if rows:
-        statements.cancel_slots(connection.alias, now=clock.now(), slots=[row.id for row in rows])
+        cancels.by(statements.cancel_slots, connection.alias, slots=[row.id for row in rows])
     return rows
 
 

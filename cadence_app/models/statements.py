@@ -11,6 +11,8 @@ from cadence_app.models.states import State
 from cadence_app.models.stores import store
 
 ID = IdText("id")
+#: What `events` needs to know of a call that has ended.
+ABOUT = (ID, "task", "due_at", "attempt")
 
 #: A claim leaves larger payloads to be read one at a time, so that a batch fits in memory.
 INLINE_PAYLOAD = 16_384
@@ -28,6 +30,7 @@ class Claimed(NamedTuple):
     attempt: int
     retries: int
     size: int
+    context: str | None
     payload: str | None
 
 
@@ -39,6 +42,8 @@ class Started(NamedTuple):
     slot: str | None
     trail: str | None
     occurs_at: int | None
+    context: str | None
+    trace: str | None
     #: Only where the message does not carry the arguments.
     payload: str | None = None
 
@@ -61,12 +66,13 @@ STARTED = _columns(Started, start_by=rules.start_by(first_attempt=1), slot=IdTex
 
 # The caller's side. These wait for locks, as the answer must be the truth.
 
-cancel_waiting = Update(lambda now, ids: rules.cancel(now).only(Among(ids)), returning=["state"])
-cancel_id = Update(lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), returning=["state"])
-cancel_slot = Update(
-    lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=["state"]
+_LEFT = (*ABOUT, "state")
+cancel_waiting = Update(lambda now, ids: rules.cancel(now).only(Among(ids)), returning=_LEFT)
+cancel_id = Update(lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), returning=_LEFT)
+cancel_slot = Update(lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=_LEFT)
+cancel_slots = Update(
+    lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")), returning=_LEFT
 )
-cancel_slots = Update(lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")))
 reschedule_id = Update(lambda due, ids: rules.reschedule(due).only(Among(ids)), returning=["state"])
 reschedule_slot = Update(
     lambda due, slot: rules.reschedule(due).only(slot=slot), returning=[ID], one_row=True
@@ -120,17 +126,17 @@ bounce = Update(
 )
 drop = Update(
     lambda now, ids: rules.drop(now).only(Among(ids)),
-    returning=[ID, "task", "due_at"],
+    returning=ABOUT,
     skip_locked=True,
 )
 reject = Update(
     lambda now, reason, ids, version: rules.reject(now, reason).only(Among(ids), version=version),
-    returning=[ID, "task"],
+    returning=ABOUT,
     skip_locked=True,
 )
 supersede = Update(
     lambda now, next_due, reason, ids: rules.supersede(now, next_due, reason).only(Among(ids)),
-    returning=[ID, "task"],
+    returning=ABOUT,
     skip_locked=True,
 )
 suspect = Update(
@@ -153,7 +159,7 @@ renew = Update(
 )
 drop_started = Update(
     lambda now, ids, version: rules.drop_started(now).only(Among(ids), version=version),
-    returning=[ID, "task", "due_at"],
+    returning=ABOUT,
 )
 finish = Update(
     lambda now, ids, version: rules.succeed(now).only(Among(ids), version=version),

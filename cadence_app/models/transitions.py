@@ -72,6 +72,7 @@ def _finished(state: Any, now: Any) -> dict[str, Any]:
 REPLACED = (
     *("task", "queue", "payload", "size", "shape", "options", "remote", "region", "overdue"),
     *("expires_at", "max_wait", "max_attempts", "backoff", "parent_id", "trail"),
+    *("context", "trace"),
 )
 
 

@@ -17,8 +17,8 @@ from cadence_app.calls.arm import arm
 from cadence_app.calls.value import Delay, Options
 from cadence_app.databases import alias_for
 from cadence_app.errors import InvalidCall
-from cadence_app.models import DelayedCall, Schedule, transitions
-from cadence_app.models.queryset import CallQuerySet, apply
+from cadence_app.models import DelayedCall, Schedule, cancels, transitions
+from cadence_app.models.queryset import CallQuerySet
 from cadence_app.models.schedule_queryset import ScheduleQuerySet
 from cadence_app.models.stores import in_transaction
 from cadence_app.readonly import require_writable
@@ -75,8 +75,7 @@ def cancel_after_commit(home: str, calls: CallQuerySet) -> None:
 def _cancel_unchanged(alias: str, live: Sequence[tuple[Any, int]]) -> None:
     for armings in {count for _, count in live}:
         ids = [pk for pk, count in live if count == armings]
-        calls = DelayedCall.objects.using(alias).filter(pk__in=ids, armings=armings)
-        apply(transitions.cancel_or_halt(clock.now()), calls)
+        cancels.every(DelayedCall.objects.using(alias).filter(pk__in=ids, armings=armings))
 
 
 def unschedule_after_commit(home: str, schedules: ScheduleQuerySet) -> None:

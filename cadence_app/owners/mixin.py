@@ -7,9 +7,7 @@ from django.db import connections, models
 from django.db.models.signals import class_prepared, post_delete, pre_delete
 from django.dispatch import receiver
 
-from cadence_app import clock
-from cadence_app.models import DelayedCall, Schedule, transitions
-from cadence_app.models.queryset import apply
+from cadence_app.models import DelayedCall, Schedule, cancels
 from cadence_app.owners.delays import (
     Delays,
     calls_alias,
@@ -83,7 +81,7 @@ def _cancel_noted(sender: type[models.Model], using: str, **_: Any) -> None:
             schedules = Schedule.objects.using(alias).filter(owner__in=some).in_force()
             if alias == using:
                 schedules.unschedule()
-                apply(transitions.cancel_or_halt(clock.now()), calls)
+                cancels.every(calls)
             else:
                 unschedule_after_commit(using, schedules)
                 cancel_after_commit(using, calls)

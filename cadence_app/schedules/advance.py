@@ -7,7 +7,6 @@ by the worker that ran it, if it is near, and otherwise by a sweep.
 import logging
 from collections.abc import Sequence
 from functools import partial
-from uuid import UUID
 
 from django.db import connections
 from uuid_utils import uuid7
@@ -37,11 +36,13 @@ LONGEST_PAUSE = 60 * clock.SECOND
 
 def advance(alias: str, ids: Sequence[str], until: int) -> list["Batch"]:
     """Arm what is due by `until`. Schedules that another transaction holds are in no batch."""
-    batches = []
-    with line(alias) as using:
-        for batch in series.with_free(connections[using], ids, partial(Batch, until)):
-            batch.report()
-            batches.append(batch)
+    batches: list[Batch] = []
+    try:
+        with line(alias) as using:
+            batches.extend(series.with_free(connections[using], ids, partial(Batch, until)))
+    finally:
+        for batch in batches:
+            batch.report(alias)
     return batches
 
 
@@ -137,11 +138,11 @@ class Batch:
             wake_at = self.until + 1 + min(max(now - wake_at, 0) // 4, LONGEST_PAUSE)
         self._moves.append((row.id, next_at, wake_at, last_id, plan.busy_since))
 
-    def report(self) -> None:
-        events.dropped(self._dropped, self.now)
-        events.rejected(self._superseded, SUPERSEDED)
+    def report(self, alias: str) -> None:
+        events.dropped(alias, self._dropped, self.now)
+        events.ended("failed", alias, self._superseded, SUPERSEDED)
         for call in self._records:
-            events.passed_over(call.task, UUID(call.id), call.state, str(call.reason))
+            events.ended(call.state, alias, [(call.id, call.task, call.due_at, 0)], call.reason)
 
 
 def _occurrence(row: Stored, plan: Plan, due: int, now: int) -> NewCall:
@@ -154,7 +155,7 @@ def _occurrence(row: Stored, plan: Plan, due: int, now: int) -> NewCall:
         uuid7().hex, row.task, row.queue, payload, len(payload), row.shape, row.options,
         bool(row.remote), row.region, due, due, plan.overdue(due), expires, now,
         row.key, row.owner, row.name, row.id, None, row.max_attempts, row.backoff,
-        None, None, PENDING, WAITING, None, None, row.id, due,
+        None, None, PENDING, WAITING, None, None, row.id, due, row.context, None,
     )  # fmt: skip
     return tuple.__new__(NewCall, columns)
 

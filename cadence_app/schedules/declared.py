@@ -45,7 +45,7 @@ class Declaration(NamedTuple):
         key = self.key or self.task.name
         identity = Identity(keys.slot(key, str(rank), b"declared"), key)
         signature = self.task.signature(self.args, self.kwargs)
-        return draft(signature, identity, self.terms)._replace(region=rank)
+        return draft(signature, identity, self.terms)._replace(region=rank, context=None)
 
 
 declarations: list[Declaration] = []

@@ -22,7 +22,7 @@ OverlapPolicy = Literal["skip", "queue"]
 #: What a schedule has in common with each of its calls.
 SHARED = (
     *("task", "queue", "payload", "size", "shape", "options", "remote"),
-    *("overdue", "expires_at", "max_attempts", "backoff"),
+    *("overdue", "expires_at", "max_attempts", "backoff", "context"),
 )
 
 

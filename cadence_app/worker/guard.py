@@ -101,7 +101,7 @@ class Guard:
                 elif row["slot"] not in busy:  # Otherwise the end of that run sends it again.
                     again.append(str(row["id"]))
             dropped = statements.drop(using, now=now, ids=late) if late else []
-        events.dropped(dropped, now)
+        events.dropped(self.alias, dropped, now)
         if dropped and (series := {row["slot"].hex: True for row in rows if row["schedule_id"]}):
             keeper.owe(partial(successors.wake, self.alias, series), 0)
         return again + list(set(late) - {row[0] for row in dropped})
@@ -153,4 +153,5 @@ def hand_back(alias: str, version: int, ids: list[str]) -> bool:
 def _drop_started(alias: str, version: int, ids: list[str]) -> None:
     now = clock.now()
     with line.line(alias) as using:
-        events.dropped(statements.drop_started(using, now=now, ids=ids, version=version), now)
+        dropped = statements.drop_started(using, now=now, ids=ids, version=version)
+    events.dropped(alias, dropped, now)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from django.db import Error
 
-from cadence_app import line
+from cadence_app import events, line
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +63,7 @@ class Keeper:
                     event.action(*event.argument)
 
     def _serve(self) -> None:
+        events.hurried.set(True)
         while True:
             self._news.clear()
             with self._working:

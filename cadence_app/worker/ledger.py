@@ -13,7 +13,7 @@ from typing import Any
 
 from django.db import Error
 
-from cadence_app import clock, events
+from cadence_app import clock
 from cadence_app.dispatch import near, successors
 from cadence_app.line import line
 from cadence_app.models import DelayedCall, statements, transitions
@@ -102,7 +102,7 @@ def record(alias: str, call_id: str, ending: Ending, **still: Any) -> Settled | 
     with line(alias) as using:
         settled = settle(using, call_id, ending, **still)
     if settled:
-        events.settled(settled)
+        settled.tell()
         if settled.slot and (settled.due is None or settled.recurs):
             keeper.owe(partial(successors.wake, alias, {settled.slot: settled.recurs}), 0)
         if settled.due is not None:

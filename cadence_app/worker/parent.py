@@ -18,7 +18,7 @@ from cadence_app.conf import conf
 from cadence_app.dispatch import rescue
 from cadence_app.dispatch.send import reject
 from cadence_app.line import line
-from cadence_app.models import DelayedCall, State, statements, transitions
+from cadence_app.models import DelayedCall, State, cancels, statements, transitions
 from cadence_app.models.attempts import Ending
 from cadence_app.ticket import Ticket
 from cadence_app.worker import endings
@@ -108,6 +108,6 @@ def revoked(given: Ticket, ids: list[str]) -> None:
 
     def job() -> None:
         with line(given.alias) as using:
-            statements.cancel_id(using, now=clock.now(), ids=ids)
+            cancels.by(statements.cancel_id, using, ids=ids)
 
     keeper.owe(job, 0)

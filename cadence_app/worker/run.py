@@ -1,7 +1,9 @@
 """One run of a target, from the guard's yes to its recorded end."""
 
+import logging
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
@@ -10,7 +12,9 @@ from billiard.common import terminate_handler_fired
 from celery import Task
 from celery.exceptions import Retry
 
-from cadence_app import payload, running
+from cadence_app import carried, clock, events, payload, running
+from cadence_app.carried import context
+from cadence_app.conf import conf
 from cadence_app.models import State
 from cadence_app.models.attempts import Ending
 from cadence_app.models.statements import Started
@@ -19,11 +23,18 @@ from cadence_app.worker.batch import BatchedCall
 from cadence_app.worker.leases import Held, leases
 from cadence_app.worker.ledger import ledger, record_or_owe
 
+log = logging.getLogger(__name__)
+
 current_run: ContextVar["Run | None"] = ContextVar("cadence_run", default=None)
 
 
 class Run:
-    def __init__(self, task: Task, alias: str, version: int, calls: list[Started]) -> None:
+    """`name` is that of its calls' task, which for a remote call is not the one that runs."""
+
+    def __init__(
+        self, task: Task, name: str, alias: str, version: int, calls: list[Started]
+    ) -> None:
+        self.name, self.began = name, clock.now()
         self.task, self.alias, self.version, self.calls = task, alias, version, calls
         self.held = Held(alias, version, tuple(call.id for call in calls))
         #: Endings of single calls of a batch.
@@ -33,6 +44,7 @@ class Run:
         self._retry: Ending | None = None
         self._ended = False
         self._pid = os.getpid()
+        self._span: Any = None
 
     def batch(self) -> list[BatchedCall]:
         """The target's argument. A call that cannot be decoded fails, and is left out."""
@@ -46,7 +58,8 @@ class Run:
                 self.verdicts[call.id] = ending._replace(whole_run=False)
         return batch
 
-    def execute(self, trace: Callable[[], Any], batched: bool) -> Any:
+    def execute(self, trace: Callable[[], Any], request: dict[str, Any], batched: bool) -> Any:
+        """Returns None if the task could not be called."""
         first = self.calls[0]
         call = None if batched else running.CurrentCall(first.id, first.own_time, first.attempt)
         trail = max((call.trail or "" for call in self.calls), key=len) if batched else first.trail
@@ -54,19 +67,44 @@ class Run:
         run = current_run.set(self)
         leases.hold(self.held)
         try:
+            if conf().tracing or any(map(attrgetter("context"), self.calls)):
+                return self._carrying(trace, request)
+            return self._traced(trace)
+        finally:
+            leases.let_go(self.held)
+            current_run.reset(run)
+            running.scope.reset(scope)
+
+    def _carrying(self, trace: Callable[[], Any], request: dict[str, Any]) -> Any:
+        """Within the span and the context that its calls were armed in."""
+        stack = ExitStack()
+        try:
+            if conf().tracing:
+                span = carried.tracing().span(self.name, self.calls, request)
+                self._span = stack.enter_context(span)
+            context.restore({call.context for call in self.calls}, stack)
+        except Exception as error:
+            self.celery_decides = False  # It has had no say.
+            self.end(error)
+            return None
+        else:
+            return self._traced(trace)
+        finally:
+            try:
+                stack.close()
+            except Exception:
+                log.exception("The context of %s could not be cleared.", self.name)
+
+    def _traced(self, trace: Callable[[], Any]) -> Any:
+        try:
             result = trace()
         except BaseException as error:
             # A child told to stop has 0.1 s to live, and only its parent knows why.
             if not terminate_handler_fired():
                 self.end(error)
             raise
-        else:
-            self.end(None)
-            return result
-        finally:
-            leases.let_go(self.held)
-            current_run.reset(run)
-            running.scope.reset(scope)
+        self.end(None)
+        return result
 
     def retry(self, retry: Retry, options: dict[str, Any]) -> None:
         self._retry = endings.of_retry(self.task, retry, options)
@@ -82,6 +120,8 @@ class Run:
             done = []
             for call in self.calls:
                 if ending := self.verdicts.get(call.id, common):
+                    if self._span and ending.state in (State.PENDING, State.FAILED):
+                        carried.tracing().mark_failed(self._span)
                     settled = record_or_owe(Held(self.alias, self.version, (call.id,)), ending)
                     again |= (settled or ending).state == State.PENDING
                 else:
@@ -89,4 +129,15 @@ class Run:
         if done:
             slots = {call.slot: call.occurs_at is not None for call in done if call.slot}
             ledger.succeeded(self.alias, self.version, [call.id for call in done], slots)
+            if events.is_heard("done"):
+                self._tell_of_success(done)
         return again
+
+    def _tell_of_success(self, calls: list[Started]) -> None:
+        duration = clock.to_timedelta(clock.now() - self.began)
+        for call in calls:
+            about = call.id, self.name, call.due_at, call.attempt
+            lateness = clock.to_timedelta(self.began - call.due_at)
+            events.tell(
+                events.outcome("done", self.alias, about, lateness=lateness, duration=duration)
+            )

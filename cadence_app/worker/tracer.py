@@ -61,7 +61,8 @@ class GuardedTracer:
         guard = Guard(given, ids, with_payload=self.batched or given.bare)
         if not (calls := guard.admit()):
             return _not_started()
-        run = Run(self.task, given.alias, guard.version, calls)
+        name = args[0] if self.task.name == targets.FORWARD else self.task.name
+        run = Run(self.task, name, given.alias, guard.version, calls)
         run.celery_decides |= bool(request.get("retries")) and guard.version == given.version
         if self.batched:
             args, kwargs = [run.batch()], {}
@@ -75,7 +76,8 @@ class GuardedTracer:
                 args = [args[0], *payload.decode(calls[0].payload), args[3]]
             else:
                 args, kwargs = payload.decode(calls[0].payload)
-        return run.execute(partial(self.reporting, task_id, args, kwargs, request), self.batched)
+        trace = partial(self.reporting, task_id, args, kwargs, request)
+        return run.execute(trace, request, self.batched) or _not_started()
 
 
 def _not_started() -> Any:

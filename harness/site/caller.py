@@ -14,7 +14,7 @@ from django.db import Error, connection
 
 import cadence_app
 from cadence_app.models import DelayedCall, Schedule
-from harness.site import transactions
+from harness.site import tasks, transactions
 from harness.site.models import Document
 
 
@@ -33,6 +33,10 @@ class Caller:
         how = {"overdue": None, **how}
         call = cadence_app.delay(signature, **how)
         return SimpleNamespace(id=call.id, due=call.due_at.timestamp(), created=call.created)
+
+    def delay_as(self, tenant: str | None, task: str, *args: object, **how: Any) -> None:
+        tasks.tenant.set(tenant)
+        self.delay(task, *args, **how)
 
     def delay_many(self, task: str, arguments: Iterable[Sequence[object]], **how: Any) -> int:
         how = {"overdue": None, **how}

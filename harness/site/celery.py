@@ -41,3 +41,18 @@ if "SITE_NOTES_CLAIMS" in os.environ:
             return send(*args, **kwargs)
 
         sweep.send = noted
+
+
+if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+
+    @signals.worker_init.connect
+    def count_outcomes(**_: object) -> None:
+        import_module("cadence_app.prometheus")
+
+    @signals.worker_ready.connect
+    def serve_metrics(**_: object) -> None:
+        registry = import_module("cadence_app.prometheus").registry()
+        server, _thread = import_module("prometheus_client").start_http_server(
+            0, "127.0.0.1", registry
+        )
+        (Record.of_this_process().directory / "metrics-port").write_text(str(server.server_port))

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import time
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,7 @@ from harness.site.models import Document
 from harness.waiting import wait_for
 
 record = Record.of_this_process()
+tenant: ContextVar[str | None] = ContextVar("tenant", default=None)
 
 
 def note(kind: Kind, label: str, detail: object = None, call: Any = None) -> None:
@@ -130,6 +132,11 @@ if "SITE_OLD_RELEASE" not in os.environ:
     @shared_task(name="added")
     def added(label: str) -> None:
         note("start", label)
+
+
+@shared_task(name="whose")
+def whose(label: str) -> None:
+    note("start", label, tenant.get())
 
 
 @shared_task(name="sliced")

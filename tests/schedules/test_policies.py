@@ -5,6 +5,7 @@ import logging
 import pytest
 
 from cadence_app import cancel, reschedule
+from cadence_app.dispatch.sweep import sweep
 from cadence_app.models import DelayedCall, Schedule
 from tests.sample.tasks import act, actions, batch, fail, labels, note, runs
 from tests.schedules.support import START, began, due, history, hourly, lasting
@@ -56,7 +57,7 @@ def test_a_long_outage_is_one_logged_drop(timeline, caplog):
     assert dropped.reason == (
         "MISSED: every occurrence from 2027-01-04T12:00:01+00:00 to 2028-01-04T11:59:59+00:00."
     )
-    assert f"Dropped note[{dropped.id}]: MISSED" in caplog.text
+    assert f"Dropped note[{dropped.id}]: 'MISSED" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -216,5 +217,5 @@ def test_eager_mode_catches_up_on_any_number(timeline, celery_conf, monkeypatch)
     celery_conf(task_always_eager=True)
     with monkeypatch.context() as patch:
         patch.setattr("cadence_app.local.timeline_broker", None)
-        timeline.sweep()
+        sweep()
     assert due() == list(range(1, 121))

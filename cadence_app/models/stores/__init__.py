@@ -1,5 +1,6 @@
 """All that differs between databases. Each has a `Store`, which carries out the same rules."""
 
+from collections.abc import Callable
 from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from cadence_app.models.stores.base import Store
 
 Connection = BaseDatabaseWrapper
+
+#: Ends the alias of a worker's own connection.
+PRIVATE = ":cadence"
 
 #: By Django's `vendor`. Loaded on first use, as each may need its own driver.
 STORES = {
@@ -33,3 +37,17 @@ def store(connection: Connection) -> "Store":
 def in_transaction(connection: Any) -> bool:
     """On MongoDB, Django's own `atomic` opens none. The database need not be one that has calls."""
     return bool(getattr(connection, "in_atomic_block_mongo", connection.in_atomic_block))
+
+
+def public(using: str) -> str:
+    return using.removesuffix(PRIVATE)
+
+
+def after_commit(connection: Any, work: Callable[[], None]) -> None:
+    """At once if the only transaction is a `TestCase`'s, which is never committed."""
+    blocks = connection.atomic_blocks
+    in_test = blocks and all(block._from_testcase for block in blocks)
+    if in_transaction(connection) and not (in_test and connection.vendor != "mongodb"):
+        connection.on_commit(lambda: work(), robust=True)  # Django logs a failure by its name.
+    else:
+        work()

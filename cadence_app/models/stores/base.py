@@ -11,7 +11,7 @@ from django.db.models import Q
 from cadence_app.models.chosen import Calls
 from cadence_app.models.compiled import Row, Update, Values
 from cadence_app.models.inserts import Meanwhile, NewCall, OnConflict, Parts
-from cadence_app.models.stores import Connection
+from cadence_app.models.stores import PRIVATE, Connection
 from cadence_app.models.stores.rows import Rows
 from cadence_app.models.transitions import Change
 
@@ -145,7 +145,7 @@ class Store(ABC):
     def private(self, public: Connection) -> Connection:
         options = self.private_options(public.settings_dict["OPTIONS"])
         own = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_MAX_AGE": None}
-        return type(public)(public.settings_dict | own, f"{public.alias}:cadence")
+        return type(public)(public.settings_dict | own, public.alias + PRIVATE)
 
     def errors(self) -> AbstractContextManager[None]:
         """A block that raises only Django's database errors, and not the driver's."""

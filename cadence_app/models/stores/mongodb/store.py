@@ -135,7 +135,7 @@ class MongoDB(Stepwise):
                 # What is left is running, or was a moment ago.
                 left = part.filter(transitions.LIVE).order_by().values_list("pk", flat=True)
                 rows = statements.cancel_id(calls.db, now=now, ids=[pk.hex for pk in left])
-                count += rows.count((State.CANCELLED,))
+                count += sum(row[-1] == State.CANCELLED for row in rows)
         return count
 
     def unblocked(self, using: str) -> Q:

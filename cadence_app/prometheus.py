@@ -1,0 +1,82 @@
+"""Prometheus metrics. Importing this module starts the counting. Needs the `prometheus` extra."""
+
+import os
+from collections import Counter as Tally
+from collections.abc import Iterator
+from typing import Any
+
+from django.db import Error
+from django.dispatch import receiver
+from django.http import HttpRequest, HttpResponse
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from cadence_app import clock, databases, health, signals
+from cadence_app.conf import conf
+from cadence_app.dispatch import marks
+from cadence_app.health.backlogs import backlogs
+from cadence_app.models import Mark
+
+SECONDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 1800)
+
+outcomes = Counter("cadence_outcomes", "Ends of calls and of attempts.", ["task", "outcome"])
+lateness = Histogram(
+    "cadence_lateness_seconds", "How late attempts started.", ["task"], buckets=SECONDS
+)
+duration = Histogram("cadence_run_seconds", "How long attempts took.", ["task"], buckets=SECONDS)
+
+
+@receiver(signals.ALL)
+def count(outcome: signals.Outcome, **_: Any) -> None:
+    outcomes.labels(outcome.task, outcome.kind).inc()
+    if outcome.duration is not None and outcome.lateness is not None:
+        lateness.labels(outcome.task).observe(outcome.lateness.total_seconds())
+        duration.labels(outcome.task).observe(outcome.duration.total_seconds())
+
+
+class Health(Collector):
+    """The deployment's state, read from its databases at each scrape. It is never a full count."""
+
+    def collect(self) -> Iterator[Metric]:
+        sweep = GaugeMetricFamily(
+            "cadence_last_sweep_timestamp_seconds", "The last sweep.", labels=["database"]
+        )
+        where = ["database", "queue", "state"]
+        late = GaugeMetricFamily("cadence_due_calls", "Due and not started.", labels=where)
+        lag = GaugeMetricFamily("cadence_lag_seconds", "The longest wait of those.", labels=where)
+        try:
+            codes = Tally(problem.code for problem in health.problems())
+            for alias in databases.aliases():
+                last = Mark.objects.using(alias).when(marks.sweep(conf().region))
+                sweep.add_metric([alias], (last or 0) / clock.SECOND)
+                for state, queue, calls, waited in backlogs(alias):
+                    late.add_metric([alias, queue, state], calls)
+                    lag.add_metric([alias, queue, state], waited / clock.SECOND)
+        except Error:
+            codes = Tally(["database"])
+        problems = GaugeMetricFamily("cadence_problems", "As in cadence status.", labels=["code"])
+        for code, number in codes.items():
+            problems.add_metric([code], number)
+        healthy = GaugeMetricFamily("cadence_healthy", "1 if there is no problem.", not codes)
+        yield from (healthy, problems, sweep, late, lag)
+
+
+def registry() -> CollectorRegistry:
+    """What this process has counted or, with PROMETHEUS_MULTIPROC_DIR, all that share it."""
+    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+        return REGISTRY
+    shared = CollectorRegistry()
+    MultiProcessCollector(shared)  # type: ignore[no-untyped-call]
+    return shared
+
+
+def metrics(request: HttpRequest) -> HttpResponse:
+    """A view of `registry()` and `Health`. It asks for no login, so guard it or its URL."""
+    both = CollectorRegistry()
+    both.register(registry())
+    both.register(Health())
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    return HttpResponse(encode(both), content_type=content_type)

@@ -1,0 +1,35 @@
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from django.utils import translation
+
+tenant = ContextVar("tenant")
+
+
+@contextmanager
+def as_tenant(name):
+    token = tenant.set(name)
+    yield
+    tenant.reset(token)
+
+
+class Language:
+    def capture(self):
+        return translation.get_language()
+
+    def restore(self, value):
+        return translation.override(value)
+
+
+class Brittle:
+    """It fails where the tenant's name says."""
+
+    def capture(self):
+        return tenant.get(None)
+
+    @contextmanager
+    def restore(self, value):
+        if value == "enter":
+            raise LookupError("no such tenant")
+        yield
+        raise OSError("cannot clear")
