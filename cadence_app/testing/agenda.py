@@ -1,0 +1,76 @@
+"""What a timeline must do next: when to sweep, and in which order to deliver."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice, product
+from uuid import UUID
+
+from django.db.models import Min
+
+from cadence_app import clock, databases, targets, ticket
+from cadence_app.conf import conf
+from cadence_app.dispatch.send import horizon, send
+from cadence_app.dispatch.sweep import BATCH
+from cadence_app.local import Message
+from cadence_app.models import DelayedCall, Schedule, State, statements
+from cadence_app.schedules.advance import advance
+
+#: Within every database's limit on parameters.
+IDS = 500
+
+
+def is_ours(message: Message) -> bool:
+    return ticket.HEADER in message.headers or message.task == targets.SWEEP
+
+
+def first_waking() -> int:
+    """When any call or schedule next needs a sweep."""
+    wakings = (wake for alias in databases.aliases() for wake in _wakings(alias))
+    return min(wakings, default=clock.LATEST)
+
+
+def _wakings(alias: str) -> Iterator[int]:
+    for region in conf().regions:
+        live = {"region": region, "wake_at__lte": clock.LATEST}
+        calls = DelayedCall.objects.using(alias).filter(**live).values_list("wake_at")
+        # The few that are out are sorted. The many that are pending are read by their index.
+        for states in ([State.PENDING], [State.SENT, State.RUNNING]):
+            first = calls.filter(state__in=states).order_by("wake_at")[:1]
+            yield from (clock.instant(moment) for (moment,) in first)
+        schedules = Schedule.objects.using(alias).filter(**live)
+        firsts = schedules.aggregate(Min("wake_at"), Min("next_at")).values()
+        yield from (clock.instant(moment) for moment in firsts if moment)
+
+
+def send_what_is_near() -> int:
+    """The part of a sweep that most moments need, at a fraction of its cost. Counts the calls."""
+    count, until = 0, horizon(clock.now())
+    for alias, region in product(databases.aliases(), conf().regions):
+        due = Schedule.objects.using(alias).filter(region=region, wake_at__lte=until)
+        if ids := [pk.hex for pk in due.values_list("pk", flat=True)]:
+            advance(alias, ids, until)
+        sent = BATCH
+        while sent == BATCH:
+            sent = send(alias, statements.claim_due, region=region, until=until, limit=BATCH)
+            count += sent
+    return count
+
+
+def in_due_order(messages: list[Message]) -> list[Message]:
+    """Then in the order of arming. A message that was sent late does not carry its due time."""
+    if len(messages) < 2:
+        return messages
+    carriers: dict[str, dict[UUID, list[Message]]] = defaultdict(lambda: defaultdict(list))
+    for message in messages:
+        if header := message.headers.get(ticket.HEADER):
+            given = ticket.read(header)
+            for call_id in given.ids(message.headers["id"], message.body[0]):
+                carriers[given.alias][UUID(call_id)].append(message)
+    calls = []
+    for alias, carrier in carriers.items():
+        ids = iter(carrier)
+        while some := list(islice(ids, IDS)):
+            rows = DelayedCall.objects.using(alias).filter(pk__in=some).values_list("due_at", "pk")
+            calls += [(due, pk, alias) for due, pk in rows]
+    ordered = [message for _, pk, alias in sorted(calls) for message in carriers[alias][pk]]
+    return list(dict.fromkeys([*ordered, *messages]))

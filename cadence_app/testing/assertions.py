@@ -1,0 +1,270 @@
+"""What a test can assert about calls and schedules. A failure shows what there is instead."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from datetime import datetime, timedelta
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, Unpack
+
+from asgiref.sync import sync_to_async
+
+from cadence_app import clock
+from cadence_app.models import DelayedCall, Schedule, State
+from cadence_app.models.states import ScheduleState
+from cadence_app.schedules import timing
+from cadence_app.testing import tables
+from cadence_app.testing.history import History
+from cadence_app.testing.raised import Raised, Watch
+from cadence_app.testing.wanted import Filters, Target, Wanted
+from cadence_app.times import due, duration, moment
+
+# unittest and pytest then end a traceback at the test's own line.
+__unittest = __tracebackhide__ = True
+
+P = ParamSpec("P")
+T = TypeVar("T")
+ErrorType = type[BaseException] | tuple[type[BaseException], ...]
+
+
+def _awaitable(assertion: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @wraps(assertion)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await sync_to_async(assertion)(*args, **kwargs)
+        except AssertionError as failure:
+            raise failure.with_traceback(None) from None  # Without asgiref's frames.
+
+    return run
+
+
+class Assertions:
+    """Each takes a task, its name or a signature, or nothing for any task, and `Filters`.
+
+    It wants exactly `times` matches, and returns the last.
+    """
+
+    def __init__(self, now: int) -> None:
+        self._now = now
+        self._history, self._watch = History(now), Watch()
+
+    @property
+    def now(self) -> datetime:
+        return clock.to_datetime(self._now)
+
+    @property
+    def raised(self) -> list[Raised]:
+        """Every exception that has left a target, in order."""
+        return list(self._watch.raised)
+
+    # What is to come.
+
+    def assert_armed(
+        self,
+        target: Target | None = None,
+        *,
+        after: timedelta | None = None,
+        at: datetime | None = None,
+        times: int = 1,
+        **filters: Unpack[Filters],
+    ) -> DelayedCall:
+        """A call is waiting, and due `at` that time or `after` so long from now."""
+        wanted = _waiting(target, filters)
+        if after is not None or at is not None:
+            _due(wanted, due(after, at, self._now))
+        return self._expect("armed call", wanted, self._history.waiting(), _positive(times))[-1]
+
+    def assert_not_armed(self, target: Target | None = None, **filters: Unpack[Filters]) -> None:
+        self._expect("armed call", _waiting(target, filters), self._history.waiting(), 0)
+
+    def assert_scheduled(
+        self,
+        target: Target | None = None,
+        *,
+        cron: str | None = None,
+        zone: str | None = None,
+        every: timedelta | None = None,
+        next_at: datetime | None = None,
+        paused: bool = False,
+        times: int = 1,
+        **filters: Unpack[Filters],
+    ) -> Schedule:
+        """A schedule is in force."""
+        wanted = Wanted(target, filters)
+        wanted.equal("cron", cron and timing.recurring(cron, None, "UTC").cron)
+        wanted.equal("zone", zone and timing.recurring("@daily", None, zone).zone)
+        if every is not None:
+            period = clock.to_timedelta(duration("every", every))
+            wanted.where(f"every {period}", lambda row: row.every == period)
+        if next_at is not None:
+            first = clock.to_datetime(moment("next_at", next_at))
+            wanted.where(f"next due {tables.when(first)}", lambda r: tables.upcoming(r) == first)
+        state = ScheduleState.PAUSED if paused else ScheduleState.ACTIVE
+        wanted.where(f"that is {state}", lambda row: row.state == state)
+        return self._expect_schedules(wanted, _positive(times))[-1]
+
+    def assert_not_scheduled(
+        self, target: Target | None = None, **filters: Unpack[Filters]
+    ) -> None:
+        """No schedule is in force, paused or not."""
+        self._expect_schedules(Wanted(target, filters), 0)
+
+    # What has happened.
+
+    def assert_ran(
+        self,
+        target: Target | None = None,
+        *,
+        at: datetime | None = None,
+        times: int = 1,
+        **filters: Unpack[Filters],
+    ) -> DelayedCall:
+        """A call is done, by an attempt that started `at` that time."""
+        wanted = Wanted(target, filters)
+        if at is not None:
+            began = clock.to_datetime(moment("at", at))
+            wanted.where(f"started {tables.when(began)}", lambda call: call.started_at == began)
+        return self._ended(State.DONE, wanted, times)[-1]
+
+    def assert_not_run(self, target: Target | None = None, **filters: Unpack[Filters]) -> None:
+        """No call has started, whatever came of it."""
+        wanted = Wanted(target, filters)
+        wanted.where("that started", lambda call: call.attempt > 0)
+        self._expect("call", wanted, self._history.calls(), 0)
+
+    def assert_dropped(
+        self, target: Target | None = None, *, times: int = 1, **filters: Unpack[Filters]
+    ) -> DelayedCall:
+        return self._ended(State.DROPPED, Wanted(target, filters), times)[-1]
+
+    def assert_cancelled(
+        self, target: Target | None = None, *, times: int = 1, **filters: Unpack[Filters]
+    ) -> DelayedCall:
+        return self._ended(State.CANCELLED, Wanted(target, filters), times)[-1]
+
+    def assert_refused(
+        self,
+        target: Target | None = None,
+        *,
+        reason: str | None = None,
+        times: int = 1,
+        **filters: Unpack[Filters],
+    ) -> DelayedCall:
+        wanted = Wanted(target, filters)
+        wanted.equal("reason", reason)
+        return self._ended(State.REFUSED, wanted, times)[-1]
+
+    def assert_failed(
+        self,
+        target: Target | None = None,
+        *,
+        error: ErrorType | None = None,
+        times: int = 1,
+        **filters: Unpack[Filters],
+    ) -> DelayedCall:
+        """A call has failed for good, having raised `error`. Its exceptions are then expected."""
+        wanted = Wanted(target, filters)
+        if error is not None:
+            self._raising(wanted, error)
+        calls = self._ended(State.FAILED, wanted, times)
+        self._watch.known.update(self._raised_by(calls, error or BaseException))
+        return calls[-1]
+
+    def assert_raised(
+        self,
+        target: Target | None = None,
+        *,
+        error: ErrorType = BaseException,
+        **filters: Unpack[Filters],
+    ) -> BaseException:
+        """Some attempt has raised `error`, whatever followed. Those so far are then expected."""
+        wanted, calls = Wanted(target, filters), self._history.calls()
+        self._raising(wanted, error)
+        raised = self._raised_by(list(filter(wanted.matches, calls)), error)
+        if not raised:
+            self._expect("call", wanted, calls, 1)
+        self._watch.known.update(raised)
+        return raised[-1].exception
+
+    aassert_armed = _awaitable(assert_armed)
+    aassert_not_armed = _awaitable(assert_not_armed)
+    aassert_scheduled = _awaitable(assert_scheduled)
+    aassert_not_scheduled = _awaitable(assert_not_scheduled)
+    aassert_ran = _awaitable(assert_ran)
+    aassert_not_run = _awaitable(assert_not_run)
+    aassert_dropped = _awaitable(assert_dropped)
+    aassert_cancelled = _awaitable(assert_cancelled)
+    aassert_refused = _awaitable(assert_refused)
+    aassert_failed = _awaitable(assert_failed)
+    aassert_raised = _awaitable(assert_raised)
+
+    def _raising(self, wanted: Wanted, error: ErrorType) -> None:
+        kinds = error if isinstance(error, tuple) else (error,)
+        if not all(isinstance(kind, type) for kind in kinds):
+            raise TypeError(f"error is {error!r:.80}. Give a class, such as ValueError.")
+        raised = [each for each in self._watch.raised if isinstance(each.exception, error)]
+        ids = {call_id for each in raised for call_id in each.call_ids}
+        names = " or ".join(kind.__name__ for kind in kinds)
+        wanted.where(f"that raised {names}", lambda call: call.pk in ids)
+
+    def _raised_by(self, calls: Sequence[DelayedCall], error: ErrorType) -> list[Raised]:
+        ids = {call.pk for call in calls}
+        theirs = (each for each in self._watch.raised if not ids.isdisjoint(each.call_ids))
+        return [each for each in theirs if isinstance(each.exception, error)]
+
+    def _ended(self, state: State, wanted: Wanted, times: int) -> list[DelayedCall]:
+        calls = [call for call in self._history.calls() if call.state == state]
+        return self._expect(f"{state} call", wanted, calls, _positive(times))
+
+    def _expect(
+        self, noun: str, wanted: Wanted, calls: Sequence[DelayedCall], times: int
+    ) -> list[DelayedCall]:
+        found = list(filter(wanted.matches, calls))
+        if len(found) == times:
+            return found
+
+        def nearest_first(call: DelayedCall) -> tuple[bool, bool]:
+            """A table is cut short, and must not lose the rows that the assertion is about."""
+            return not wanted.matches(call), wanted.task not in (None, call.task)
+
+        armed = sorted(self._history.waiting(), key=nearest_first)
+        shown = [tables.calls("Armed", armed)]
+        if rest := [call for call in reversed(self._history.calls()) if call.finished_at]:
+            shown.append(tables.calls("Ended", sorted(rest, key=nearest_first)))
+        raise self._failure(noun, wanted, times, len(found), shown)
+
+    def _expect_schedules(self, wanted: Wanted, times: int) -> list[Schedule]:
+        schedules = self._history.schedules()
+        found = list(filter(wanted.matches, schedules))
+        if len(found) == times:
+            return found
+        schedules.sort(key=lambda row: wanted.task not in (None, row.task))
+        shown = [tables.schedules("Schedules", schedules)]
+        raise self._failure("schedule", wanted, times, len(found), shown)
+
+    def _failure(
+        self, noun: str, wanted: Wanted, times: int, found: int, shown: list[str]
+    ) -> AssertionError:
+        expected = f"{times or 'no'} {noun}{'s' if times > 1 else ''}{wanted}"
+        parts = [f"Expected {expected}, but found {found or 'none'}.", *shown, self._watch.report()]
+        return AssertionError("\n\n".join(filter(None, parts)))
+
+
+def _waiting(target: Target | None, filters: Filters) -> Wanted:
+    wanted = Wanted(target, filters)
+    if target is None and not filters:
+        # Whether a schedule's next occurrence is armed yet depends on the second of the day.
+        wanted.where("outside schedules", lambda call: call.schedule_id is None)
+    return wanted
+
+
+def _due(wanted: Wanted, instant: int) -> None:
+    at = clock.to_datetime(instant)
+    wanted.where(f"due {tables.when(at)}", lambda call: call.due_at == at)
+
+
+def _positive(times: int) -> int:
+    if type(times) is not int or times < 1:
+        raise ValueError(
+            f"times is {times!r:.80}. Give 1 or more, or use assert_not_armed(), "
+            "assert_not_run() or assert_not_scheduled()."
+        )
+    return times

@@ -1,0 +1,82 @@
+"""Calls and schedules as a failed assertion shows them."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from cadence_app import clock
+from cadence_app.models import DelayedCall, Schedule
+
+MOST_ROWS = 20
+WIDEST = 100
+
+
+def invocation(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    parts = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
+    return f"{task}({', '.join(parts)})"
+
+
+def when(moment: datetime) -> str:
+    """In the project's zone, and from the timeline's present."""
+    ahead = clock.to_timedelta(clock.instant(moment) - clock.now())
+    relative = f"in {ahead}" if ahead > timedelta(0) else f"{-ahead} ago" if ahead else "now"
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z} ({relative})"
+
+
+def upcoming(schedule: Schedule) -> datetime | None:
+    return next(schedule.occurrences(), None)
+
+
+def calls(title: str, rows: Sequence[DelayedCall]) -> str:
+    cells = [
+        {
+            "call": invocation(call.task, call.args, call.kwargs),
+            "state": call.state,
+            "due": when(call.due_at),
+            **_identity(call),
+            "starts": call.attempt,
+            "reason": call.reason,
+        }
+        for call in rows[:MOST_ROWS]
+    ]
+    return _table(title, cells, len(rows))
+
+
+def schedules(title: str, rows: Sequence[Schedule]) -> str:
+    cells = [
+        {
+            "schedule": invocation(row.task, row.args, row.kwargs),
+            "state": row.state,
+            "cron": row.cron,
+            "zone": row.zone,
+            "every": row.every,
+            "next": (moment := upcoming(row)) and when(moment),
+            **_identity(row),
+        }
+        for row in rows[:MOST_ROWS]
+    ]
+    return _table(title, cells, len(rows))
+
+
+def _identity(row: DelayedCall | Schedule) -> dict[str, object]:
+    return {"key": row.key, "owner": row.owner, "name": row.name, "queue": row.queue}
+
+
+def _table(title: str, rows: Sequence[Mapping[str, object]], total: int) -> str:
+    if not rows:
+        return f"{title}: none."
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    lines = [columns, *([_cell(row[name]) for name in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = [f"  {'  '.join(map(str.ljust, line, widths))}".rstrip() for line in lines]
+    if total > len(rows):
+        text.append(f"  and {total - len(rows):,} more")
+    return "\n".join([f"{title}:", *text])
+
+
+def _cell(value: object) -> str:
+    text = str(value or "-")
+    text = text if text.isprintable() else repr(text)
+    return text if len(text) <= WIDEST else f"{text[: WIDEST - 1]}…"
