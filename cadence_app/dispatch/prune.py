@@ -1,6 +1,7 @@
 """Deletes calls and schedules that ended longer ago than `RETENTION`, a batch at a time."""
 
 import time
+from collections.abc import Callable
 
 from django.db import connections
 
@@ -13,12 +14,20 @@ from cadence_app.models.stores import Connection, store
 BATCH = 5000
 
 
-def prune(alias: str | None = None, *, seconds: float = float("inf")) -> int:
-    """Returns how many calls were deleted. It starts no new batch after `seconds`."""
+def prune(
+    alias: str | None = None,
+    *,
+    seconds: float = float("inf"),
+    progress: Callable[[int], object] = lambda _: None,
+) -> int:
+    """Returns how many calls were deleted. It starts no new batch after `seconds`.
+
+    `progress` is given the count of each batch.
+    """
     if alias is None:
         for each in databases.aliases():
             prune_schedules(each, seconds=seconds)
-        return sum(prune(each, seconds=seconds) for each in databases.aliases())
+        return sum(prune(each, seconds=seconds, progress=progress) for each in databases.aliases())
     count, deadline = 0, time.monotonic() + seconds
     before = clock.now() - conf().retention
     while True:
@@ -29,6 +38,7 @@ def prune(alias: str | None = None, *, seconds: float = float("inf")) -> int:
                 old = min(before, clock.now() - 86_400 * clock.SECOND)
                 Mark.objects.using(using).filter(at__lt=old).delete()
         count += deleted
+        progress(deleted)
         if deleted < BATCH or time.monotonic() > deadline:
             return count
 

@@ -35,16 +35,21 @@ class SweepFailed(Exception):
 
 
 def sweep(
-    *, unless_recent: bool = False, stop: Callable[[], bool] = lambda: False, via: str | None = None
+    *,
+    unless_recent: bool = False,
+    stop: Callable[[], bool] = lambda: False,
+    via: str | None = None,
+    progress: Callable[[int], object] = lambda _: None,
 ) -> int:
     """Sweep every database, and return how many calls were taken up. Any number may run at once.
 
-    `via` is the address of the beat that asked for it, if this process did not.
+    `via` is the address of the beat that asked for it, if this process did not. `progress` is
+    given the count of each batch.
     """
     count, failures = 0, []
     for alias in databases.aliases():
         try:
-            count += Sweep(alias, stop, via).run(unless_recent)
+            count += Sweep(alias, stop, via, progress).run(unless_recent)
         except broker.BrokerDown as error:
             failures.append(f"The broker cannot be reached: {error}")
         except Error as error:
@@ -55,10 +60,16 @@ def sweep(
 
 
 class Sweep:
-    def __init__(self, alias: str, stop: Callable[[], bool], via: str | None = None) -> None:
+    def __init__(
+        self,
+        alias: str,
+        stop: Callable[[], bool],
+        via: str | None = None,
+        progress: Callable[[int], object] = lambda _: None,
+    ) -> None:
         self.alias, self.stop, self.conf = alias, stop, conf()
         self.via = via or roster.address()
-        self.count = 0
+        self.count, self.progress = 0, progress
 
     def run(self, unless_recent: bool) -> int:
         try:
@@ -75,8 +86,10 @@ class Sweep:
                 rescue.take_back_from_dead_workers(self.alias, region)
                 rescue.take_over_sent(self.alias, region)
             began = clock.now()
-            self.send_due(region, began)
-            sweeping.send(self, region=region)
+            try:
+                sweeping.send(self, region=region)  # First, as it may end calls that are stale.
+            finally:
+                self.send_due(region, began)
             self.count += self._send_ahead(region, began)
             if troubled:
                 rescue.probe_for_lost_messages(self.alias, region)
@@ -100,7 +113,9 @@ class Sweep:
         return True
 
     def _send(self, region: int, until: int, limit: int) -> int:
-        return send(self.alias, statements.claim_due, region=region, until=until, limit=limit)
+        sent = send(self.alias, statements.claim_due, region=region, until=until, limit=limit)
+        self.progress(sent)
+        return sent
 
     def send_due(self, region: int, by: int) -> None:
         """All that was due by then, oldest first. It leaves only rows that are locked."""

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from cadence_app import clock
+from cadence_app.conf import conf
 from cadence_app.dispatch.prune import prune
+from cadence_app.management.progress import count_calls, progress
 from cadence_app.management.subcommands.base import Subcommand
 
 
@@ -10,4 +13,7 @@ class Prune(Subcommand):
     help = "Delete what ended longer ago than RETENTION."
 
     def handle(self, **options: Any) -> None:
-        self.write(f"Pruned {prune()} call(s).")
+        before = clock.now() - conf().retention
+        with progress("Pruning", "calls", lambda: count_calls(finished_at__lt=before)) as bar:
+            count = prune(progress=bar.update)
+        self.write(f"Pruned {count} call(s).")

@@ -12,10 +12,18 @@ from django.db import connections
 
 from cadence_app import clock
 from cadence_app.conf import conf
+from cadence_app.dispatch.send import horizon
 from cadence_app.dispatch.sweep import SweepFailed, sweep
+from cadence_app.management.progress import count_calls, progress
 from cadence_app.management.subcommands.base import Subcommand
+from cadence_app.models import State
 
 log = logging.getLogger("cadence_app.command")
+
+
+def _backlog() -> int:
+    until = horizon(clock.now())
+    return count_calls(region__in=conf().regions, state=State.PENDING, wake_at__lte=until)
 
 
 class Sweep(Subcommand):
@@ -34,9 +42,11 @@ class Sweep(Subcommand):
 
     def once(self) -> None:
         try:
-            self.write(f"Swept {sweep()} call(s).")
+            with progress("Sweeping", "calls", _backlog) as bar:
+                count = sweep(progress=bar.update)
         except SweepFailed as error:
             raise CommandError(error) from error
+        self.write(f"Swept {count} call(s).")
 
     def forever(self) -> None:
         stopping = threading.Event()

@@ -1,0 +1,1 @@
+"""Moves clocked rows of django-celery-beat into Cadence, for `manage.py cadence import-beat`."""

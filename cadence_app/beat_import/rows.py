@@ -1,0 +1,138 @@
+"""Beat's clocked rows: reading them, taking them from beat, and the note that says so.
+
+The note is a line of the row's description. It outlasts the call, which is pruned.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from hashlib import blake2b
+from typing import Any, NamedTuple, TypeVar
+
+from django.db import connections, router, transaction
+from django.utils import timezone
+from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
+
+from cadence_app.models.stores import STORES, store
+
+T = TypeVar("T")
+
+BATCH = 500
+NOTE = re.compile(r"\s*Mov(?:ed|ing) to Cadence \[(?P<digest>\w+)(?: (?P<token>\w+))?\]\.")
+
+
+class Row(NamedTuple):
+    pk: Any
+    name: str
+    task: str
+    args: str | None
+    kwargs: str | None
+    headers: str | None
+    queue: str | None
+    exchange: str | None
+    routing_key: str | None
+    priority: int | None
+    expires: datetime | None
+    expire_seconds: int | None
+    start_time: datetime | None
+    one_off: bool
+    enabled: bool
+    total_run_count: int
+    description: str | None
+    interval_id: Any
+    crontab_id: Any
+    solar_id: Any
+    clocked_id: Any
+    clocked_time: datetime
+
+    @property
+    def key(self) -> str:
+        return f"beat:{self.name}"
+
+    @property
+    def digest(self) -> str:
+        """Tells a row that was merely enabled again from one that now asks for something else."""
+        times = [each and each.isoformat() for each in (self.clocked_time, self.start_time)]
+        return blake2b(
+            repr([self.task, self.args, self.kwargs, times]).encode(), digest_size=6
+        ).hexdigest()
+
+    @property
+    def note(self) -> re.Match[str] | None:
+        return NOTE.search(self.description or "")
+
+    @property
+    def token(self) -> str | None:
+        """Only while it is on its way to another database."""
+        return note["token"] if (note := self.note) else None
+
+    def noted(self, token: str | None) -> str:
+        note = (
+            f"Moving to Cadence [{self.digest} {token}]."
+            if token
+            else f"Moved to Cadence [{self.digest}]."
+        )
+        return f"{NOTE.sub('', self.description or '')}\n\n{note}".lstrip("\n")
+
+
+def alias() -> str:
+    """For reads too: a replica may be behind."""
+    return router.db_for_write(PeriodicTask)
+
+
+def _tasks() -> Any:
+    return PeriodicTask.objects.using(alias())
+
+
+def count(*, clocked: bool) -> int:
+    return int(_tasks().filter(clocked__isnull=not clocked).count())
+
+
+def pages() -> Iterator[list[Row]]:
+    rest = clocked = _tasks().filter(clocked__isnull=False).order_by("pk")
+    while found := list(rest.values_list(*Row._fields[:-1])[:BATCH]):
+        yield _with_times(found)
+        rest = clocked.filter(pk__gt=found[-1][0])
+
+
+def _with_times(found: Sequence[tuple[Any, ...]]) -> list[Row]:
+    """By a query of their own: a join could not be locked on PostgreSQL, and is slow on MongoDB."""
+    schedules = ClockedSchedule.objects.using(alias()).filter(pk__in={row[-1] for row in found})
+    times = dict(schedules.order_by().values_list("pk", "clocked_time"))
+    return [Row._make((*row, times[row[-1]])) for row in found if row[-1] in times]
+
+
+def with_locked(pks: Sequence[Any], work: Callable[[list[Row]], T]) -> T:
+    """In one transaction, at whose commit a running beat learns that it must reload."""
+
+    def locked() -> T:
+        _announce()
+        rows = _tasks().filter(pk__in=pks).order_by("pk").select_for_update()
+        return work(_with_times(list(rows.values_list(*Row._fields[:-1]))))
+
+    connection = connections[alias()]
+    if connection.vendor in STORES:
+        return store(connection).atomically(connection, locked)
+    with transaction.atomic(connection.alias):  # Beat's table may be where calls could not.
+        return locked()
+
+
+def _announce() -> None:
+    """Beat heeds only a later time than it last saw, which another host's clock may have set.
+
+    It comes first, as in `PeriodicTask.save()`, and its lock makes imports take turns.
+    """
+    tracks, now = PeriodicTasks.objects.using(alias()), timezone.now()
+    if not tracks.filter(ident=1, last_update__lt=now).update(last_update=now):
+        track, _ = tracks.select_for_update().get_or_create(ident=1, defaults={"last_update": now})
+        tracks.filter(ident=1).update(last_update=track.last_update + timedelta(milliseconds=1))
+
+
+def retire(rows: Sequence[Row], token: str | None = None) -> None:
+    """With a run to its count, beat disables a one-off row that is enabled again, unsent."""
+    if rows:
+        _tasks().filter(pk__in=[row.pk for row in rows]).update(
+            enabled=False, total_run_count=1, date_changed=timezone.now()
+        )
+        notes = [PeriodicTask(pk=row.pk, description=row.noted(token)) for row in rows]
+        _tasks().bulk_update(notes, ["description"])
