@@ -1,8 +1,10 @@
 """System checks for mistakes in set-up, each with its fix."""
 
 from collections.abc import Iterator, Sequence
+from traceback import extract_tb
 from typing import Any
 
+from celery import Celery
 from django.apps import apps
 from django.core import checks
 from django.core.checks import CheckMessage, Error
@@ -11,9 +13,11 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import ForeignKey
 
 from cadence_app import conf, health
+from cadence_app.errors import InvalidCall
 from cadence_app.models import DelayedCall
 from cadence_app.models.stores import STORES, store
-from cadence_app.targets import celery_app
+from cadence_app.schedules import declared
+from cadence_app.targets import celery_app, import_tasks
 
 
 @checks.register()
@@ -37,7 +41,22 @@ def _celery() -> Iterator[CheckMessage]:
             "from .celery import app as celery_app",
             id="cadence.E003",
         )
-        return
+    elif not app.loader.worker_initialized or app.finalized:
+        # A worker or beat runs the checks before it imports its tasks. A look at them now would
+        # finalise the application, and their `on_after_finalize` receivers would never be called.
+        yield from _tasks(app)
+
+
+def _tasks(app: Celery) -> Iterator[CheckMessage]:
+    try:
+        import_tasks(app)
+    except InvalidCall as error:
+        module = [at for at in extract_tb(error.__traceback__) if at.name == "<module>"][-1]
+        yield Error(f"{module.filename}, line {module.lineno}: {error}", id="cadence.E009")
+    except Exception:
+        pass  # This host may lack what a task imports. A worker says so if it does too.
+    if not any(conf.mistakes()):
+        yield from (Error(mistake, id="cadence.E009") for mistake in declared.mistakes())
     for name, task in app.tasks.items():
         size = getattr(task, "batch_size", None)
         if size is not None and not (type(size) is int and size > 0):

@@ -1,8 +1,9 @@
 """When a schedule's occurrences fall. Instants are integers, as everywhere inside Cadence."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import UTC, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -58,8 +59,11 @@ class Cron(Rhythm):
 
     expression: str
     zone: str
+    #: It has no occurrence until then.
+    anchor: int = 0
 
     def after(self, instant: int) -> int:
+        instant = max(instant, self.anchor)
         return _cron(self.expression, self.zone, instant - instant % clock.SECOND)
 
 
@@ -67,7 +71,8 @@ class Cron(Rhythm):
 def _cron(expression: str, zone: str, instant: int) -> int:
     fields = expression.split()
     if len(fields) == 5:
-        return _next(expression, ZoneInfo(zone), instant)
+        elapsed = fields[0].startswith("*") or fields[1].startswith("*")
+        return (_by_offsets if elapsed else _next)(expression, ZoneInfo(zone), instant)
     # cronsim keeps a daily time to once a day across a clock change only if it has five fields.
     seconds, minutes = f"{fields[0]} * * * * *", " ".join(fields[1:])
     minute = _cron(minutes, zone, instant - instant % MINUTE - clock.SECOND)
@@ -76,6 +81,24 @@ def _cron(expression: str, zone: str, instant: int) -> int:
             return within
         minute = _cron(minutes, zone, minute)
     return _next(seconds, UTC, minute - 1)
+
+
+def _by_offsets(expression: str, zone: tzinfo, instant: int) -> int:
+    """One offset at a time: cronsim steps by hours, and so misses some after a change of half."""
+
+    def offset(second: int) -> timedelta:
+        moment = clock.to_datetime(min(second * clock.SECOND, clock.LATEST))
+        return moment.astimezone(zone).utcoffset() or timedelta(0)
+
+    first = instant // clock.SECOND + 1
+    here = offset(first)
+    found = _next(expression, timezone(here), instant)
+    # The clocks may change tonight, and be back by the time that was found.
+    for last in (min(found // clock.SECOND, first + 86_400), found // clock.SECOND):
+        if found < NEVER and offset(last) != here:
+            change = bisect_left(range(first, last), True, key=lambda each: offset(each) != here)
+            return _by_offsets(expression, zone, (first + change - 1) * clock.SECOND)
+    return found
 
 
 def _next(expression: str, zone: tzinfo, instant: int) -> int:

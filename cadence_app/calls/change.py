@@ -31,7 +31,7 @@ def cancel(id: CallId | None = None, *, key: str | None = None, using: str | Non
     if cancels.if_waiting(alias, call_id.hex):
         return True
     left = cancels.by(statements.cancel_id, alias, ids=[call_id.hex])
-    return State.CANCELLED in (left or [_state(alias, call_id)])
+    return bool((left[0] if left else _state(alias, call_id)) == State.CANCELLED)
 
 
 def cancel_slot(alias: str, slot: str) -> bool:

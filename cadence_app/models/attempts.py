@@ -74,10 +74,12 @@ def settle(using: str, call_id: str, ending: Ending, **still: Any) -> Settled | 
         counted = ending.state in (State.PENDING, State.FAILED) and ending.due is None
         failures = call.failures + (counted and not blameless)
         state = State.PENDING if blameless else ending.state
+        retry_at = ending.due or now + _wait(call.backoff, failures, ending.longest_wait)
         if state == State.PENDING and (
             call.halted
             or (counted and failures >= call.max_attempts)
             or (call.slot and _superseded(connection, call.slot))
+            or (call.schedule_id and series.comes_first(connection, call.schedule_id.hex, retry_at))
         ):
             state = State.FAILED
         values = {"ids": [call_id], "version": call.version, "halted": call.halted}
@@ -85,7 +87,7 @@ def settle(using: str, call_id: str, ending: Ending, **still: Any) -> Settled | 
         values |= {"reason": reason, "traceback": traceback, "failures": failures}
         due = None
         if state == State.PENDING:
-            due = ending.due or now + _wait(call.backoff, failures, ending.longest_wait)
+            due = retry_at
             changed = _for_next_attempt(call, ending, blameless)
             written = statements.retry(using, due=due, **values, **changed)
         else:

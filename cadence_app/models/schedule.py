@@ -106,7 +106,8 @@ class Schedule(StoredSignature):
 
     def occurrences(self, after: datetime | None = None) -> Iterator[datetime]:
         """Its due times in UTC, later than `after` or now, until it expires. Paused or not."""
-        anchor, every = self.anchor and clock.instant(self.anchor), self.every
+        every = self.every
+        anchor = clock.instant(self.anchor) if every and self.anchor else None
         rhythm = series.rhythm(
             self.cron, self.zone, anchor, every and clock.span(every), self.intervals
         )

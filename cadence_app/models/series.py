@@ -6,6 +6,7 @@ here runs within a transaction.
     active ⇄ paused          active or paused ─▶ ended ─▶ active, when it is scheduled again
 """
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -14,14 +15,17 @@ from django.db import Error, OperationalError
 
 from cadence_app import clock
 from cadence_app.models import cancels, statements
-from cadence_app.models.states import Lane, ScheduleState
+from cadence_app.models.states import Lane, Missed, Overlap, ScheduleState
 from cadence_app.models.stores import Connection, store
 from cadence_app.rhythm import NEVER, Cron, Rhythm, Steady
+
+log = logging.getLogger(__name__)
 
 TABLE, CALLS = "cadence_app_schedule", "cadence_app_delayedcall"
 #: From 1000 ids on, MariaDB may read and lock other rows too.
 BATCH = 999
 ACTIVE, PAUSED, ENDED = ScheduleState.values
+EXPIRED = "It expired."
 
 T = TypeVar("T")
 
@@ -68,6 +72,10 @@ class Stored(NamedTuple):
     declared_at: int | None = None
     seen_at: int | None = None
 
+    @property
+    def label(self) -> str:
+        return self.key or f"{self.name} of {self.owner}"
+
     def rhythm(self) -> Rhythm:
         return rhythm(self.cron, self.zone, self.anchor, self.every, self.intervals)
 
@@ -109,7 +117,9 @@ given, timing = attrgetter(*GIVEN), attrgetter("cron", "zone", "every", "interva
 def rhythm(
     cron: str | None, zone: str | None, anchor: int | None, every: int | None, parts: int | None
 ) -> Rhythm:
-    return Steady(anchor or 0, every, parts or 1) if every else Cron(str(cron), str(zone))
+    return (
+        Steady(anchor or 0, every, parts or 1) if every else Cron(str(cron), str(zone), anchor or 0)
+    )
 
 
 def read(connection: Connection, ids: Sequence[str]) -> list[Stored]:
@@ -167,23 +177,34 @@ def put(connection: Connection, old: Stored | None, new: Stored) -> Stored:
     """Store a schedule, in place of the one that is locked under its key, if there is one."""
     now = clock.now()
     new = new._replace(anchor=now if new.every and not new.intervals else None)
-    if old is not None:
-        new = new._replace(revision=old.revision + 1)
-    if old is not None and stands(old, new):
-        new = old._replace(revision=new.revision)
-    elif old is None or old.state == ENDED:
+    if old is None or old.state == ENDED:
         new = new.starting(new.rhythm().after(now))
     else:
-        new = new._replace(state=old.state, region=old.region, created_at=old.created_at)
-        due = _take_back(connection, old) or old.next_at
-        if same_times := timing(old) == timing(new):
-            new = new._replace(anchor=old.anchor)
-        new = new.starting(due if due and same_times else new.rhythm().after(now))
+        new = old if stands(old, new) else _in_place_of(connection, old, new, now)
+    if new.expires_at is not None and new.expires_at <= now:
+        new = new.ended(now, EXPIRED)
     if old is None:
         store(connection).rows.add(connection, TABLE, new._asdict())
     else:
-        write(connection, [new], Stored._fields[1:])
+        write(connection, [new := new._replace(revision=old.revision + 1)], Stored._fields[1:])
     return new
+
+
+def _in_place_of(connection: Connection, old: Stored, new: Stored, now: int) -> Stored:
+    new = new._replace(state=old.state, region=old.region, created_at=old.created_at)
+    due = _take_back(connection, old) or old.next_at
+    if new.expires_at != old.expires_at:
+        statements.expire(connection.alias, at=new.expires_at, slots=[old.id])
+    if timing(old) == timing(new):
+        new = new._replace(anchor=old.anchor)
+    elif due and due <= now and not (old.intervals or new.intervals):
+        # It is owed. The new times begin after it, and not in the past.
+        new = new._replace(anchor=now)
+        if old.missed == Missed.CATCH_UP and old.rhythm().after(due) <= now:
+            log.warning("Dropped all but the first that %r owed, as its times changed.", old.label)
+    else:
+        due = None
+    return new.starting(due or new.rhythm().after(now))
 
 
 def _take_back(connection: Connection, old: Stored) -> int | None:
@@ -220,6 +241,15 @@ def stop(connection: Connection, rows: list[Stored]) -> list[Stored]:
     if rows:
         cancels.by(statements.cancel_slots, connection.alias, slots=[row.id for row in rows])
     return rows
+
+
+def comes_first(connection: Connection, schedule_id: str, retry_at: int) -> bool:
+    """The next occurrence is due by then, and takes the place of the retry."""
+    for row in read(connection, [schedule_id]):
+        if row.missed != Missed.CATCH_UP and row.next_at and row.next_at <= retry_at:
+            # Those that fell due during the run may yet be skipped.
+            return row.overlap != Overlap.SKIP or row.rhythm().after(clock.now()) <= retry_at
+    return False
 
 
 def refuse(connection: Connection, schedule_id: str, call_id: str, reason: str) -> None:

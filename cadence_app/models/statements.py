@@ -73,6 +73,7 @@ cancel_slot = Update(lambda now, slot: rules.cancel_or_halt(now).only(slot=slot)
 cancel_slots = Update(
     lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")), returning=_LEFT
 )
+expire = Update(lambda at, slots: rules.expire(at).only(Among(slots, "slot")))
 reschedule_id = Update(lambda due, ids: rules.reschedule(due).only(Among(ids)), returning=["state"])
 reschedule_slot = Update(
     lambda due, slot: rules.reschedule(due).only(slot=slot), returning=[ID], one_row=True
@@ -135,7 +136,7 @@ reject = Update(
     skip_locked=True,
 )
 supersede = Update(
-    lambda now, next_due, reason, ids: rules.supersede(now, next_due, reason).only(Among(ids)),
+    lambda now, since, reason, ids: rules.supersede(now, since, reason).only(Among(ids)),
     returning=ABOUT,
     skip_locked=True,
 )

@@ -119,6 +119,10 @@ def reschedule(due: Any) -> Change:
     return Change(WAITING, _pending(due))
 
 
+def expire(at: Any) -> Change:
+    return Change(LIVE, {"expires_at": at})
+
+
 def replay(now: Any) -> Change:
     unexpired = Q(expires_at__isnull=True) | Q(expires_at__gte=now)
     cleared = {"finished_at": None, "reason": None}
@@ -171,10 +175,10 @@ def reject(now: Any, reason: Any) -> Change:
     return Change(WAITING, _finished(State.FAILED, now) | {"reason": reason})
 
 
-def supersede(now: Any, next_due: Any, reason: Any) -> Change:
+def supersede(now: Any, since: Any, reason: Any) -> Change:
     """An occurrence, or its retry, that would start no sooner than the next one."""
     why = Coalesce("reason", reason, output_field=INTEGER)
-    return reject(now, why).only(due_at__gte=next_due)
+    return reject(now, why).only(due_at__gte=since)
 
 
 def suspect(now: Any, look_again: Any) -> Change:

@@ -19,6 +19,13 @@ from django.conf import settings
 
 from cadence_app.process import life
 
+#: Under these, wsgi.py or asgi.py is imported for its application, and no server runs.
+NO_SERVER = frozenset(
+    {"_pytest.runner", "_pytest.config", "unittest.loader", "unittest.suite"}
+    | {f"django.core.management.commands.{name}" for name in ("test", "shell", "migrate", "check")}
+    | {"django_extensions.management.commands.shell_plus"}
+)
+
 
 def start() -> None:
     """Run the `before` steps and start the loops: here or, in a gunicorn master, in each worker."""
@@ -27,6 +34,8 @@ def start() -> None:
     callers = _callers()
     if "celery.bin.celery" in callers:
         return  # Its workers start by themselves, and beat and a pool's parent serve nothing.
+    if "importlib._bootstrap" in callers and not NO_SERVER.isdisjoint(callers):
+        return
     if not apps.ready:
         raise RuntimeError(
             "process.start() was called before Django was set up. Put it in wsgi.py or asgi.py, "

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 PENDING, WAITING, RUNNING = State.PENDING.value, Lane.WAITING.value, Lane.RUNNING.value
 RAN = (State.DONE, State.FAILED, State.REFUSED)
 MOVED = ("next_at", "wake_at", "last_id", "busy_since")
-SUPERSEDED = "SUPERSEDED: it was put off past the next occurrence."
+SUPERSEDED = "SUPERSEDED: the next occurrence comes first."
 #: A schedule that cannot go on is looked at less often, as the end of its call wakes it.
 LONGEST_PAUSE = 60 * clock.SECOND
 
@@ -80,7 +80,7 @@ class Batch:
             try:
                 self._move_on(row, Plan(row, runs.get(row.id), self.now), row.id not in busy)
             except (LookupError, ValueError) as error:  # This host may lack its time zone.
-                log.error("The schedule %r cannot go on: %r", row.key or row.owner, error)
+                log.error("The schedule %r cannot go on: %r", row.label, error)
                 later = self.until + LONGEST_PAUSE
                 self._moves.append((row.id, row.next_at, later, row.last_id, row.busy_since))
         if calls := self.armed + self._records:
@@ -98,8 +98,10 @@ class Batch:
             self._dropped = statements.drop(using, now=now, ids=late)
         next_due = {row.id: row.next_at for row in rows if row.missed != CATCH_UP}
         for call in waiting:
-            if (due := next_due.get(call.slot)) and call.due_at >= due:
-                which = {"next_due": due, "reason": SUPERSEDED, "ids": [call.id]}
+            # A first start that is merely late is left to `overdue`.
+            soonest = max(call.due_at, now) if call.attempt else call.due_at
+            if (due := next_due.get(call.slot)) and soonest >= due:
+                which = {"since": min(due, call.due_at), "reason": SUPERSEDED, "ids": [call.id]}
                 self._superseded += statements.supersede(using, now=now, **which)
         self._gone = {row[0].replace("-", "") for row in self._dropped + self._superseded}
         return [call for call in live if call.id not in self._gone]
@@ -130,7 +132,7 @@ class Batch:
         if plan.passed:
             self._records += [_record(row, plan, each, now) for each in plan.passed]
         if plan.end <= now:
-            self._ended.append(row.ended(now, "It expired."))
+            self._ended.append(row.ended(now, series.EXPIRED))
             return
         next_at, wake_at = row.upcoming(plan.due)
         if wake_at is not None and wake_at <= self.until:

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from celery import signals
-from django.core import checks
 from django.db import connections
 from django.dispatch import receiver
 
-from cadence_app import clock, conf, local
+from cadence_app import clock, local
 from cadence_app.dispatch import near
 from cadence_app.dispatch.send import horizon
 from cadence_app.dispatch.successors import occurrences_ended
@@ -94,14 +93,6 @@ class Commit(near.Commit):
 def arm_at_the_commit(using: str, rows: Sequence[Stored], **_: Any) -> None:
     if upcoming := {row.id: row.next_at for row in rows if row.next_at}:
         near.on_commit(using, min(upcoming.values()), list(upcoming), Commit)
-
-
-@checks.register()
-def check_declarations(**_: Any) -> list[checks.CheckMessage]:
-    """Of the modules that are imported by now."""
-    if any(conf.mistakes()):
-        return []
-    return [checks.Error(mistake, id="cadence.E009") for mistake in declared.mistakes()]
 
 
 @signals.worker_init.connect

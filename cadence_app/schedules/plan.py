@@ -79,12 +79,14 @@ class Plan:
         return first
 
     def _skip(self, run: Run) -> None:
-        # Runs that catch up one after another count as one, or a slow task would never catch up.
-        unbroken = self.busy_since and run.start - run.armed <= conf().patience
-        since = self.busy_since if self.busy_since and unbroken else run.start
+        if run.start - run.armed > conf().patience:
+            self.busy_since = None  # Another outage, whose occurrences are owed too.
+        since = self.busy_since or run.start
         if self.due < since:  # It was late before that run began.
             if self.row.missed == CATCH_UP:
-                self.busy_since = since
+                # From a run as long as the gap, all count as one, or it might never catch up.
+                if run.end - run.start >= self.rhythm.after(self.due) - self.due:
+                    self.busy_since = since
                 return
             if self.rhythm.after(since - 1) >= run.end:
                 return

@@ -26,14 +26,19 @@ NICKNAMES = {
     "@YEARLY": "0 0 1 1 *",
     "@ANNUALLY": "0 0 1 1 *",
 }
+#: How many values each has, and what they are.
 FIELDS = {
-    "second": "0-59",
-    "minute": "0-59",
-    "hour": "0-23",
-    "day-of-month": "1-31, a day that one of the months has",
-    "month": "1-12 or JAN-DEC",
-    "day-of-week": "0-7 or SUN-SAT",
+    "second": (60, "0-59"),
+    "minute": (60, "0-59"),
+    "hour": (24, "0-23"),
+    "day-of-month": (31, "1-31, a day that one of the months has"),
+    "month": (12, "1-12 or JAN-DEC"),
+    "day-of-week": (7, "0-7 or SUN-SAT"),
 }
+FULL_NAME = re.compile(
+    r"\b((MON|TUES|WEDNES|THURS|FRI|SATUR|SUN)DAY|JANUARY|FEBRUARY|MARCH|APRIL|JUNE|JULY|AUGUST"
+    r"|SEPTEMBER|OCTOBER|NOVEMBER|DECEMBER)\b"
+)
 
 
 class Timing(NamedTuple):
@@ -84,22 +89,32 @@ def _period(name: str, value: Any, parts: int) -> int:
 def _expression(given: str) -> str:
     # People end a week on Sunday, put spaces after commas, and paste from word processors.
     text = re.sub(r"\s*,\s*", ",", " ".join(given.upper().split())).replace("\N{EN DASH}", "-")
-    text = re.sub(r"(?<!SUN)-SUN\b", "-7", NICKNAMES.get(text, text))
+    text = FULL_NAME.sub(lambda name: name[0][:3], NICKNAMES.get(text, text))
+    # Quartz's mark for "any". Its numbers for the days of the week are not cron's.
+    if not re.search(r"\d\S*$", text):
+        text = text.replace("?", "*")
+    text = re.sub(r"(?<!SUN)-SUN\b", "-7", text)
     if len(text.split()) not in (5, 6):
         nicknames = ", ".join(NICKNAMES).lower()
         raise InvalidCall(
             f"cron is {given!r}. Give five fields (minute, hour, day of month, month, day of "
             f"week), or six with the seconds first, or one of {nicknames}."
         )
+    fields = dict(zip(reversed(FIELDS), reversed(text.split()), strict=False))
     try:
         CronSim(text, clock.EPOCH)
     except CronSimError as error:
         name = str(error).removeprefix("Bad ")
-        value = text.split()[list(FIELDS).index(name) - len(FIELDS)]
         raise InvalidCall(
-            f"cron is {given!r}, whose {name} field cannot be {value!r}. Give {FIELDS[name]}, "
-            "or *, a list (1,15), a range (1-5) or a step (*/2)."
+            f"cron is {given!r}, whose {name} field cannot be {fields[name]!r}. Give "
+            f"{FIELDS[name][1]}, or *, a list (1,15), a range from low to high (1-5) or a step (*/2)."
         ) from None
+    for name, value in fields.items():
+        if any(int(step) > FIELDS[name][0] for step in re.findall(r"/(\d+)", value)):
+            raise InvalidCall(
+                f"cron is {given!r}, whose {name} field has a step longer than its range, which "
+                "cron would start again from. Give every=timedelta(...) in its place."
+            )
     if Cron(text, "UTC").after(0) == NEVER:
         raise InvalidCall(f"cron is {given!r}, whose day-of-month and day-of-week never meet.")
     return text

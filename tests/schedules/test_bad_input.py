@@ -23,6 +23,9 @@ MISTAKES = [
     ({"cron": "60 0 0 * * *"}, "second field cannot be '60'"),
     ({"cron": "*/0 * * * *"}, "minute field"),
     ({"cron": "0 0 */20 * 1#2"}, "never meet"),
+    ({"cron": "*/90 * * * *"}, "minute field has a step longer"),
+    ({"cron": "0 22-2 * * *"}, "from low to high"),
+    ({"cron": "0 0 12 ? * 2"}, r"day-of-month field cannot be '\?'"),
     ({"cron": "0 9 * *"}, "five fields"),
     ({"cron": "@reboot"}, "@daily"),
     ({"cron": ""}, "five fields"),
@@ -73,6 +76,7 @@ def test_both_policies_are_required_and_a_call_s_options_are_not_taken():
     [
         {"cron": " 0  9,17\t* * mon-fri\r\n"},
         {"cron": "0\N{NO-BREAK SPACE}9, 17 * * Mon\N{EN DASH}Fri"},
+        {"cron": "0 9,17 ? * Monday-Friday"},
         {"zone": " america/new york\n"},
         {"zone": ZoneInfo("America/New_York")},
         {"missed": "Catch-up", "overlap": "SKIP "},

@@ -141,6 +141,26 @@ def test_a_task_slower_than_its_schedule_still_catches_up(timeline):
     assert history()[3:] == [(hour, "skipped") for hour in (4, 5, 6, 7)]
 
 
+def test_time_in_the_queue_while_catching_up_skips_nothing(timeline):
+    hourly(missed="catch_up", every=MINUTE)
+    timeline.jump(10.5 * MINUTE)
+    while len(runs) < 15:
+        timeline.sweep()
+        timeline.jump(21 * SECOND)
+        for message in timeline.messages.copy():
+            timeline.deliver(message)
+    assert due(MINUTE) == list(range(1, 16))
+
+
+@pytest.mark.parametrize(("missed", "after"), [("drop", []), ("latest", [5])])
+def test_a_retry_from_before_an_outage_is_given_up(timeline, missed, after):
+    hourly(fail.s("a"), missed=missed, backoff=MINUTE)
+    timeline.advance(HOUR)
+    timeline.jump(4.5 * HOUR)
+    timeline.run_due()
+    assert due() == [1, *after]
+
+
 def test_the_next_comes_after_one_that_failed(timeline):
     hourly(fail.s("a"), attempts=2)
     timeline.advance(2.5 * HOUR)
@@ -173,11 +193,12 @@ def test_the_next_comes_after_one_that_was_put_off(timeline):
     assert calls.get(state="failed").reason.startswith("SUPERSEDED")
 
 
-def test_the_next_takes_the_place_of_a_retry_and_is_on_time(timeline):
+def test_the_next_takes_the_place_of_a_retry_and_is_on_time(timeline, caplog):
     hourly(fail.s("a"), backoff=2 * HOUR)
     timeline.advance(2 * HOUR)
     assert began() == [1, 2]
-    assert calls.get(state="failed").reason == "ValueError: bad a"
+    assert {*calls.values_list("state", "reason")} == {("failed", "ValueError: bad a")}
+    assert "Retrying" not in caplog.text
 
 
 def test_under_catch_up_the_next_waits_for_the_retries(timeline):

@@ -190,6 +190,20 @@ def test_a_daily_time_comes_once_in_each_local_day(place, second, minute, hour):
             assert (moment - SECOND).astimezone(zone) < day < moment.astimezone(zone)
 
 
+@settings(max_examples=60)
+@given(places(), st.sampled_from([15, 30]), st.sets(st.integers(0, 9), min_size=1, max_size=3))
+@example(("Australia/Lord_Howe", utc(2027, 10, 2)), 30, {6})
+@example(("Australia/Lord_Howe", utc(2027, 4, 3)), 30, {1, 9})
+@example(("Pacific/Chatham", utc(2027, 9, 25)), 15, {3})
+def test_a_wildcard_comes_whenever_the_local_clock_matches(place, step, hours):
+    name, after = place[0], place[1].replace(minute=0, second=0)
+    moments = [after + 15 * n * MINUTE for n in range(1, 200)]
+    local = [(moment, moment.astimezone(ZoneInfo(name))) for moment in moments]
+    wanted = [moment for moment, at in local if at.hour in hours and not at.minute % step]
+    series = Schedule(cron=f"*/{step} {','.join(map(str, hours))} * * *", zone=name)
+    assert list(islice(series.occurrences(after), len(wanted))) == wanted
+
+
 rhythms = st.builds(Cron, expressions.map(str.strip), st.sampled_from(ODD)) | st.builds(
     Steady, st.integers(0, 10**12), st.integers(10**8, 10**11), st.integers(1, 7)
 )
