@@ -42,24 +42,38 @@ def send(
         late = [call.id for call in calls if call.start_by < now]
         dropped = statements.drop(using, now=now, ids=late) if late else []
     events.dropped(alias, dropped, now)
+    probed = which["queue"] if claim is statements.probe else None
+    hand_over(alias, calls, now, which["region"], publish, bundle, probed)
+    return len(calls)
+
+
+def hand_over(
+    alias: str,
+    calls: Sequence[Claimed],
+    now: int,
+    region: int,
+    publish: Publish = broker.publish,
+    bundle: int = BUNDLE,
+    probed: str | None = None,
+) -> None:
+    """Publish calls that were claimed from `region` at `now`. A probe names its queue."""
     unsent = {call.id for call in calls}
     try:
-        probe = claim is statements.probe and broker.overtakable(which["queue"]) <= MOST_OVERTAKEN
+        probe = probed is not None and broker.overtakable(probed) <= MOST_OVERTAKEN
         composer = Composer(alias, now, probe=probe, bundle=bundle)
         for some in _loads(alias, [call for call in calls if call.start_by >= now]):
             for letters in composer.letters(some):
-                if claim is not statements.probe:  # A probe speaks for the queue that it was in.
+                if probed is None:  # A probe speaks for the queue that it was in.
                     _note_queues(alias, letters)
                 _take_back(alias, publish(letters), composer.unfit)
                 unsent -= {call.id for letter in letters for call in letter.calls}
                 unsent |= {call.id for call, _ in composer.unfit}
     except broker.BrokerDown:
         with line(alias) as using:
-            statements.give_back(using, ids=list(unsent), region=which["region"])
+            statements.give_back(using, ids=list(unsent), region=region)
         raise
     for call, error in composer.unfit:
         reject(alias, [call.id], call.version, f"It cannot be sent: {error!r}")
-    return len(calls)
 
 
 def reject(alias: str, ids: list[str], version: int, reason: str) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from django.db import Error, connections
 from django.dispatch import Signal
@@ -11,9 +11,10 @@ from cadence_app import clock, databases, local
 from cadence_app.conf import conf
 from cadence_app.dispatch import broker, letters, marks, rescue, roster
 from cadence_app.dispatch.prune import prune
-from cadence_app.dispatch.send import horizon, send
+from cadence_app.dispatch.send import hand_over, horizon, send
 from cadence_app.line import line
 from cadence_app.models import DelayedCall, Mark, State, statements
+from cadence_app.models.statements import Claimed
 from cadence_app.models.stores import store
 
 log = logging.getLogger(__name__)
@@ -116,6 +117,12 @@ class Sweep:
         sent = send(self.alias, statements.claim_due, region=region, until=until, limit=limit)
         self.progress(sent)
         return sent
+
+    def hand_over(self, region: int, calls: Sequence[Claimed]) -> None:
+        """Calls that were stored as claimed."""
+        hand_over(self.alias, calls, clock.now(), region)
+        self.count += len(calls)
+        self.progress(len(calls))
 
     def send_due(self, region: int, by: int) -> None:
         """All that was due by then, oldest first. It leaves only rows that are locked."""

@@ -47,6 +47,10 @@ class Among(Lookup):
         return template.format(compiler.compile(column)[0]), [ids]
 
 
+def dashed(digits: str) -> str:
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
 class IdText(Func):
     """A UUID column as `str(uuid)` would write it, which is how Celery and statements take ids."""
 

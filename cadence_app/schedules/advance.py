@@ -15,18 +15,20 @@ from cadence_app import clock, events
 from cadence_app.conf import conf
 from cadence_app.line import line
 from cadence_app.models import State, series, statements
-from cadence_app.models.compiled import Row
+from cadence_app.models.compiled import Row, dashed
 from cadence_app.models.inserts import NewCall
 from cadence_app.models.series import Live, Stored
+from cadence_app.models.statements import Claimed
 from cadence_app.models.states import Lane
 from cadence_app.models.stores import Connection, store
-from cadence_app.rhythm import Steady
+from cadence_app.rhythm import NEVER, Steady
 from cadence_app.schedules import upkeep
 from cadence_app.schedules.plan import CATCH_UP, DROP, SKIP, Passed, Plan, Run
 
 log = logging.getLogger(__name__)
 
-PENDING, WAITING, RUNNING = State.PENDING.value, Lane.WAITING.value, Lane.RUNNING.value
+PENDING, SENT = State.PENDING.value, State.SENT.value
+WAITING, RUNNING = Lane.WAITING.value, Lane.RUNNING.value
 RAN = (State.DONE, State.FAILED, State.REFUSED)
 MOVED = ("next_at", "wake_at", "last_id", "busy_since")
 SUPERSEDED = "SUPERSEDED: the next occurrence comes first."
@@ -34,12 +36,15 @@ SUPERSEDED = "SUPERSEDED: the next occurrence comes first."
 LONGEST_PAUSE = 60 * clock.SECOND
 
 
-def advance(alias: str, ids: Sequence[str], until: int) -> list["Batch"]:
-    """Arm what is due by `until`. Schedules that another transaction holds are in no batch."""
+def advance(alias: str, ids: Sequence[str], until: int, claim: bool = False) -> list["Batch"]:
+    """Arm what is due by `until`. Schedules that another transaction holds are in no batch.
+
+    With `claim`, a call that is due already is stored as claimed, and the caller must send it.
+    """
     batches: list[Batch] = []
     try:
         with line(alias) as using:
-            batches.extend(series.with_free(connections[using], ids, partial(Batch, until)))
+            batches.extend(series.with_free(connections[using], ids, partial(Batch, until, claim)))
     finally:
         for batch in batches:
             batch.report(alias)
@@ -54,10 +59,14 @@ def is_due(row: Stored, until: int) -> bool:
 class Batch:
     """One transaction's work, on schedules that are locked."""
 
-    def __init__(self, until: int, connection: Connection, locked: list[Stored]) -> None:
+    def __init__(
+        self, until: int, claim: bool, connection: Connection, locked: list[Stored]
+    ) -> None:
         self.connection, self.until, self.now = connection, until, clock.now()
         self.locked = len(locked)
         self.armed: list[NewCall] = []
+        self.claimed: list[Claimed] = []
+        self._claim_by = self.now if claim else clock.EARLIEST
         self._records: list[NewCall] = []
         self._dropped: list[Row] = []
         self._superseded: list[Row] = []
@@ -127,7 +136,9 @@ class Batch:
     def _move_on(self, row: Stored, plan: Plan, is_free: bool) -> None:
         last_id, now = row.last_id, self.now
         if is_free and (due := plan.take(self.until)) is not None:
-            self.armed.append(call := _occurrence(row, plan, due, now))
+            self.armed.append(call := _occurrence(row, plan, due, now, due <= self._claim_by))
+            if due <= self._claim_by:
+                self.claimed.append(_claimed(call))
             last_id = call.id
         if plan.passed:
             self._records += [_record(row, plan, each, now) for each in plan.passed]
@@ -147,7 +158,10 @@ class Batch:
             events.ended(call.state, alias, [(call.id, call.task, call.due_at, 0)], call.reason)
 
 
-def _occurrence(row: Stored, plan: Plan, due: int, now: int) -> NewCall:
+def _occurrence(row: Stored, plan: Plan, due: int, now: int, claimed: bool = False) -> NewCall:
+    state, region, wake_at = PENDING, row.region, due
+    if claimed:  # As `transitions.claim` would leave it, which takes as long as the insert.
+        state, region, wake_at = SENT, conf().region, now + conf().grace
     payload, expires = row.payload, row.expires_at
     if row.intervals and isinstance(plan.rhythm, Steady):
         payload = f'[[],{{"n":{row.intervals},"i":{plan.rhythm.number(due) % row.intervals}}}]'
@@ -155,11 +169,19 @@ def _occurrence(row: Stored, plan: Plan, due: int, now: int) -> NewCall:
     # In the order of NewCall's fields: this runs for every occurrence.
     columns = (
         uuid7().hex, row.task, row.queue, payload, len(payload), row.shape, row.options,
-        bool(row.remote), row.region, due, due, plan.overdue(due), expires, now,
+        bool(row.remote), region, due, wake_at, plan.overdue(due), expires, now,
         row.key, row.owner, row.name, row.id, None, row.max_attempts, row.backoff,
-        None, None, PENDING, WAITING, None, None, row.id, due, row.context, None,
+        None, None, state, WAITING, None, None, row.id, due, row.context, None,
     )  # fmt: skip
     return tuple.__new__(NewCall, columns)
+
+
+def _claimed(new: NewCall) -> Claimed:
+    """Its plan has found it in time, and the guard will look again."""
+    return Claimed(
+        dashed(new.id), 0, new.task, new.queue, new.options, new.remote, new.due_at, NEVER, 0, 0,
+        new.size, new.context, new.payload,
+    )  # fmt: skip
 
 
 def _record(row: Stored, plan: Plan, passed: Passed, now: int) -> NewCall:

@@ -37,9 +37,11 @@ def arm_what_is_due(sender: Sweep, region: int, **_: Any) -> None:
         for ids in _batches(page):
             if sender.stop():
                 return
-            # Kept during the sending, their rows would age into full garbage collections.
-            moved = sum(batch.locked - batch.left for batch in advance(sender.alias, ids, until))
-            passed += len(ids) - moved
+            batches = advance(sender.alias, ids, until, claim=True)
+            passed += len(ids) - sum(batch.locked - batch.left for batch in batches)
+            claimed = [call for batch in batches for call in batch.claimed]
+            del batches  # Kept during the sending, their rows would age into full collections.
+            sender.hand_over(region, claimed)
             sender.send_due(region, clock.now())
         if len(page) < PAGE:
             return

@@ -107,7 +107,7 @@ def _expression(given: str) -> str:
         name = str(error).removeprefix("Bad ")
         raise InvalidCall(
             f"cron is {given!r}, whose {name} field cannot be {fields[name]!r}. Give "
-            f"{FIELDS[name][1]}, or *, a list (1,15), a range from low to high (1-5) or a step (*/2)."
+            f"{FIELDS[name][1]}, or *, a list (1,15), a step (*/2) or a range from low to high."
         ) from None
     for name, value in fields.items():
         if any(int(step) > FIELDS[name][0] for step in re.findall(r"/(\d+)", value)):

@@ -90,7 +90,7 @@ class SqlRows(Rows):
         tail: str = "",
     ) -> list[Row]:
         text, database = _select(self, connection.alias, table, names, by), _sql(connection)
-        return list(database.execute(connection, text + tail, [database.ids(ids)]))
+        return list(database.execute(connection, text + tail, [database.ids(ids)], len(ids) == 1))
 
     def lock(
         self,

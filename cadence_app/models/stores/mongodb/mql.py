@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import F, sql
 
 from cadence_app.models.call import DelayedCall
-from cadence_app.models.compiled import LISTS, Among, IdText, Param, Row, Values
+from cadence_app.models.compiled import LISTS, Among, IdText, Param, Row, Values, dashed
 from cadence_app.models.inserts import FIELDS
 from cadence_app.models.stores import Connection
 from cadence_app.models.transitions import Change
@@ -42,10 +42,6 @@ def _varying(node: Any) -> Template | None:
 
 def hexes(ids: Sequence[str]) -> list[str]:
     return [each.replace("-", "") for each in ids]
-
-
-def _dashed(text: str | None) -> str | None:
-    return text and f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 def _expression(connection: Connection, source: Any, as_expr: bool = True) -> Any:
@@ -108,5 +104,5 @@ class Projection:
     def row(self, document: Document) -> Row:
         row = list(map(document.get, self._names))
         for place in self._ids:
-            row[place] = _dashed(row[place])
+            row[place] = row[place] and dashed(row[place])
         return tuple(row)
