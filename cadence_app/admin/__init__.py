@@ -1,5 +1,7 @@
-"""Delayed calls in Django's admin: a read-only list, with health above it and a cancel action."""
+"""Calls and schedules in Django's admin."""
 
 from cadence_app.admin.calls import DelayedCallAdmin
+from cadence_app.admin.inlines import CallsInline, SchedulesInline
+from cadence_app.admin.schedules import ScheduleAdmin
 
-__all__ = ["DelayedCallAdmin"]
+__all__ = ["CallsInline", "DelayedCallAdmin", "ScheduleAdmin", "SchedulesInline"]

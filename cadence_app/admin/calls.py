@@ -1,105 +1,105 @@
-"""The list of calls, and the page of one."""
+"""The list of calls, the page of one, and the overview."""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-from uuid import UUID
+import json
+from typing import Any
 
-from django.contrib import admin, messages
-from django.db.models import Q
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.template.defaultfilters import pluralize
-from django.utils import timezone
+from django.urls import URLPattern
+from django.utils.html import format_html
 
 from cadence_app import health
-from cadence_app.admin.filters import Calls, QueueFilter, StateFilter, TaskFilter
-from cadence_app.admin.paging import CappedPaginator
-from cadence_app.models import DelayedCall
-
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[DelayedCall]
-else:
-    ModelAdmin = admin.ModelAdmin
-
-
-def _moment(column: str) -> Any:
-    """The admin's own format leaves out the seconds and the zone."""
-
-    @admin.display(description=column.removesuffix("_at"))
-    def show(self: object, call: DelayedCall) -> str | None:
-        moment = getattr(call, column)
-        return moment and timezone.localtime(moment).strftime("%Y-%m-%d %H:%M:%S %Z")
-
-    return show
+from cadence_app.admin import filters, operations, plans, privacy, story
+from cadence_app.admin.base import CadenceAdmin
+from cadence_app.admin.display import badge, code, link, relative, span, when
+from cadence_app.admin.links import Links
+from cadence_app.admin.overview import Overview
+from cadence_app.models import DelayedCall, Schedule
 
 
 @admin.register(DelayedCall)
-class DelayedCallAdmin(ModelAdmin):
-    list_display = ("task", "state", "due", "owner", "key")
-    list_filter = (StateFilter, TaskFilter, QueueFilter)
-    search_fields = ("id", "key", "owner")
-    search_help_text = "An exact id, key or owner, such as orders.order:17."
-    actions = ("cancel",)
-    # Arguments often hold personal data, so they are on neither page.
-    fields = (
-        *("id", "task", "queue", "state", "key", "owner", "name"),
-        *("armed", "due", "overdue", "expires", "started", "finished"),
-        *("attempt", "max_attempts", "worker", "reason", "traceback"),
+class DelayedCallAdmin(CadenceAdmin):
+    noun, made_at = "call", "armed_at"
+    operations = operations.ON_CALLS
+    plan = staticmethod(plans.for_calls)
+    list_display = ("task", "badge", "due", "known_by", "queue")
+    brief = ("task", "badge", "due", "known_by")
+    unlisted = ("payload", "options", "context", "reason", "history", "traceback", "trail")
+    list_filter = (
+        *(filters.DatabaseFilter, filters.StateFilter, filters.DueFilter, filters.TaskFilter),
+        *(filters.QueueFilter, filters.RegionFilter, filters.ErrorFilter, filters.ScheduleFilter),
     )
 
-    # Ids grow with time, so the primary key gives newest first. Any other order, a full count
-    # or a facet would read the whole table.
-    ordering = ("-id",)
-    sortable_by = ()
-    paginator = CappedPaginator
-    show_full_result_count = False
-    show_facets = admin.ShowFacets.NEVER
+    @admin.display(description="state")
+    def badge(self, row: Any) -> str:
+        notes = [f"attempt {row.attempt + 1}"] if row.attempt and row.state in plans.WAITING else []
+        notes += ["late"] if story.is_late(row) else []
+        notes += [relative(row.finished_at)] if row.finished_at else []
+        return format_html("{} <small>{}</small>", badge(row.state), ", ".join(notes))
 
-    armed = _moment("armed_at")
-    due = _moment("due_at")
-    expires = _moment("expires_at")
-    started = _moment("started_at")
-    finished = _moment("finished_at")
+    def due(self, call: DelayedCall) -> str | None:
+        return when(call.due_at)
 
-    def get_queryset(self, request: HttpRequest) -> Calls:
-        return super().get_queryset(request).defer("payload", "context", "history", "traceback")
+    def get_urls(self) -> list[URLPattern]:
+        return [self.view("overview/", self.overview_view, "overview"), *super().get_urls()]
 
-    def get_search_results(
-        self, request: HttpRequest, queryset: Calls, search_term: str
-    ) -> tuple[Calls, bool]:
-        if not search_term:
-            return queryset, False
-        match = Q(key=search_term) | Q(owner=search_term)
-        with suppress(ValueError):
-            match |= Q(pk=UUID(search_term.strip()))
-        return queryset.filter(match), False
+    def overview_view(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        overview = Overview(
+            self.get_queryset(request),
+            self.links(request),
+            inspect=self.may(request, "inspect"),
+            exact="exact" in request.GET,
+        )
+        context = {"title": "Overview", "tab": "Overview", **overview.context()}
+        return self.page(request, "overview", context)
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        # Django allows any column, and `?payload__contains=` would spell out the arguments.
-        return lookup in ("state", "task", "queue")
+    def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        inspect, links = self.may(request, "inspect"), self.links(request)
+        return {
+            "summary": story.summary(row),
+            "reason": privacy.reason(row, inspect),
+            "problems": health.problems(row._state.db) if story.is_late(row) else [],
+            "events": story.events(row, inspect),
+            "facts": [(name, value) for name, value in _facts(row, links) if value is not None],
+            "inspect": inspect,
+            "sections": privacy.arguments(row) if inspect else [],
+            "traceback": row.traceback if inspect else None,
+        }
 
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        # Not called here: the template does so, which spares refused requests and actions.
-        context = {"problems": health.problems, **(extra_context or {})}
-        return super().changelist_view(request, context)
 
-    @admin.action(description="Cancel selected calls", permissions=["cancel"])
-    def cancel(self, request: HttpRequest, queryset: Any) -> None:
-        if count := queryset.cancel():
-            self.message_user(request, f"Cancelled {count} call{pluralize(count)}.", "success")
-        else:
-            text = "Cancelled 0 calls: none of those selected was waiting."
-            self.message_user(request, text, messages.WARNING)
+def _facts(call: DelayedCall, links: Links) -> list[tuple[str, Any]]:
+    def like(text: str | None, **query: Any) -> Any:
+        return link(text and links.to(DelayedCall, "changelist", **query), text)
 
-    def has_cancel_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("cadence_app.cancel_delayedcall")
+    remote = " (in another service)" * call.remote
+    return [
+        ("Id", code(str(call.id))),
+        ("Task", like(call.task + remote, task=call.task)),
+        ("Key", like(call.key, q=call.key)),
+        ("Owner", link(links.owner(call.owner), call.owner)),
+        ("Name", call.name),
+        ("Armed by", _origin(call, links)),
+        ("Occurrence", when(call.occurs_at)),
+        ("Chain", call.trail and " > ".join([*json.loads(call.trail), call.task])),
+        ("Queue", like(call.queue, queue=call.queue)),
+        ("Region", call.region),
+        ("Allowed lateness", "any" if call.overdue is None else span(call.overdue)),
+        ("Longest wait", call.max_wait and span(call.max_wait)),
+        ("Expires", when(call.expires_at)),
+        ("Attempts", f"{call.attempt:,} started; {call.failures:,} of {call.max_attempts:,} used"),
+        ("First backoff", span(call.backoff)),
+    ]
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
 
-    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
+def _origin(call: DelayedCall, links: Links) -> Any:
+    model: Any = Schedule if call.schedule_id else DelayedCall
+    if (pk := call.schedule_id or call.parent_id) is None:
+        return None
+    noun = "schedule" if call.schedule_id else "call"
+    task = model.objects.using(call._state.db).filter(pk=pk).values_list("task", flat=True).first()
+    if task is None:
+        return f"the {noun} {pk}, which is not kept here"
+    return link(links.to(model, "change", pk), f"a {noun} of {task}")

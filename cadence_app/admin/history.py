@@ -1,0 +1,29 @@
+"""The admin's own history. No entry holds an argument or an error."""
+
+from typing import Any
+
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.options import get_content_type_for_model
+from django.http import HttpRequest
+
+
+def record_each(request: HttpRequest, rows: list[Any], message: str) -> None:
+    if rows:
+        LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, message)  # type: ignore[arg-type]
+
+
+def record_all(request: HttpRequest, model: Any, title: str, message: str) -> None:
+    """One entry, for more rows than can have one each."""
+    LogEntry.objects.create(
+        user_id=request.user.pk,  # type: ignore[misc]
+        content_type=get_content_type_for_model(model),
+        object_repr=title[:200],
+        action_flag=CHANGE,
+        change_message=message,
+    )
+
+
+def latest(models: list[Any], limit: int, **narrowed: Any) -> list[LogEntry]:
+    kinds = [get_content_type_for_model(model) for model in models]
+    entries = LogEntry.objects.filter(content_type__in=kinds, **narrowed).order_by("-pk")
+    return list(entries.prefetch_related("user", "content_type")[:limit])

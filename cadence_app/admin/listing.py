@@ -1,0 +1,67 @@
+"""The admin's list, read by a plan and not by one query."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import ChangeList
+from django.core.paginator import InvalidPage, Paginator
+from django.http import HttpRequest
+
+from cadence_app.admin import paging
+from cadence_app.admin.filters import Filter
+from cadence_app.admin.paging import Found, Rows
+
+#: In the address: look through every row, however long that takes.
+THOROUGH = "thorough"
+
+
+class Listing(ChangeList):
+    model_admin: Any
+
+    def get_filters_params(self, params: Any = None) -> dict[str, Any]:
+        given = super().get_filters_params(params)
+        return {name: value for name, value in given.items() if name != THOROUGH}
+
+    def get_ordering(self, request: HttpRequest, queryset: Rows) -> list[Any]:
+        """The plan orders. Any column that the address named would be a full sort, or a leak."""
+        return []
+
+    def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> Rows:
+        """Every match, for actions."""
+        self._searched = super().get_queryset(request, exclude_parameters).order_by()
+        ours = (each for each in self.filter_specs if isinstance(each, Filter))
+        self._in_use = {each.parameter_name: each for each in ours if each.value()}
+        return self._searched.filter(*(each.condition() for each in self._in_use.values()))
+
+    def get_results(self, request: HttpRequest) -> None:
+        plan = self.model_admin.plan(self._searched, self._in_use, self.query)
+        found = Found(plan, self.root_queryset, THOROUGH in self.params)
+        self.capped, self.windowed = found.capped, found.windowed
+        self.caption, self.cap = plan.caption, f"{paging.CAP:,}"
+        self.paginator = Paginator(found, self.list_per_page)
+        self.result_count = len(found)
+        self.multi_page = self.result_count > self.list_per_page
+        self.can_show_all = self.result_count <= self.list_max_show_all
+        try:
+            if self.show_all and self.can_show_all:
+                self.result_list = found[0 : self.result_count]
+            else:
+                self.result_list = self.paginator.page(self.page_num).object_list
+        except InvalidPage:
+            raise IncorrectLookupParameters from None
+        self.show_full_result_count, self.full_result_count = False, None
+        self.show_admin_actions = True
+        named = self.params.get("database")
+        self._suffix = f"?{urlencode({'database': named})}" if named else ""
+
+    def url_for_result(self, result: Any) -> str:
+        return f"{super().url_for_result(result)}{self._suffix}"
+
+    def thorough_url(self) -> str:
+        return self.get_query_string({THOROUGH: "1"})
+
+    def described(self) -> str:
+        terms = [each.described() for each in self._in_use.values()]
+        terms += [f"search: {self.query}"] if self.query else []
+        return "; ".join(terms) or "no filter"

@@ -1,0 +1,81 @@
+"""Changes when a stored schedule runs, and leaves what it calls as it is."""
+
+from typing import Any
+
+from django.db import connections
+
+from cadence_app import clock, times
+from cadence_app.errors import InvalidCall
+from cadence_app.models import Schedule, series
+from cadence_app.models.schedule_queryset import started
+from cadence_app.models.series import Stored
+from cadence_app.models.stores import store
+from cadence_app.readonly import require_writable
+from cadence_app.schedules.terms import Checked, check
+
+
+def edition(schedule: Schedule) -> str:
+    """Differs once the schedule has had new values, even if it was pruned and stored afresh."""
+    return f"{schedule.created_at.isoformat()}/{schedule.revision}"
+
+
+def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: Any) -> bool:
+    """Give it a new timing, policies, `overdue` and `expires`, as `schedule()` takes them.
+
+    `seen` is the `edition` that the change was based on. False if the values are those in force.
+    Raises `InvalidCall` if they are wrong, or the schedule cannot be edited or has changed since.
+    """
+    require_writable("edit a schedule")
+    checked, alias = check(missed, overlap, **terms), str(schedule._state.db)
+    connection = connections[alias]
+
+    def write() -> list[Stored]:
+        old = _editable(alias, series.lock(connection, [schedule.pk.hex]), seen)
+        new = _revised(old, checked)
+        return [] if series.stands(old, new) else [series.put(connection, old, new)]
+
+    rows = store(connection).atomically(connection, write)
+    started.send(Schedule, using=alias, rows=rows)
+    return bool(rows)
+
+
+def preview(schedule: Schedule, *, missed: str, overlap: str, **terms: Any) -> Schedule:
+    """What `edit` would make of it, in memory only."""
+    alias = str(schedule._state.db)
+    old = _editable(alias, series.read(connections[alias], [schedule.pk.hex]), edition(schedule))
+    new = _revised(old, check(missed, overlap, **terms))
+    if series.timing(new) != series.timing(old):
+        new = new._replace(anchor=clock.now())
+    return Schedule.of(alias, new)
+
+
+def obstacle(schedule: Schedule) -> str | None:
+    """Why it cannot be edited, if it cannot."""
+    if schedule.declared:
+        return "This schedule is declared in code. Change it there."
+    if schedule.state == series.ENDED:
+        return "This schedule has ended. Only schedule() can start it again."
+    return None
+
+
+def _editable(alias: str, rows: list[Stored], seen: str) -> Stored:
+    if not rows:
+        raise InvalidCall("This schedule no longer exists.")
+    current = Schedule.of(alias, rows[0])
+    if why := obstacle(current):
+        raise InvalidCall(why)
+    if edition(current) != seen:
+        raise InvalidCall("This schedule was changed meanwhile. Open it again to see how.")
+    return rows[0]
+
+
+def _revised(old: Stored, terms: Checked) -> Stored:
+    return old._replace(
+        **terms.timing._asdict(),
+        missed=terms.missed,
+        overlap=terms.overlap,
+        overdue=times.overdue(terms.each.overdue),
+        overdue_given=terms.overdue_given,
+        expires_at=times.expiry(terms.each.expires),
+        last_id=None,
+    )
