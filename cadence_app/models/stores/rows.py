@@ -12,6 +12,7 @@ from typing import Any
 from django.db import connections
 
 from cadence_app.models.compiled import Row
+from cadence_app.models.inserts import is_constant
 from cadence_app.models.stores import Connection, store
 
 UUIDS = frozenset({"id", "slot", "last_id"})
@@ -147,12 +148,23 @@ class PostgreSQLRows(SqlRows):
     def write(
         self, connection: Connection, table: str, names: Sequence[str], rows: Sequence[Row]
     ) -> None:
-        quoted = [_quoted(connection, name) for name in names]
-        text = (
-            f"UPDATE {table} SET {', '.join(f'{name} = given.{name}' for name in quoted)}"
-            f" FROM json_populate_recordset(NULL::{table}, %s) AS given"
-            f" WHERE {table}._id = given._id"
+        ids, *columns = zip(*rows, strict=True)
+        sets, constants, varying = [], [], {"_id": ("uuid", ids)}
+        for name, values in zip(names, columns, strict=True):
+            quoted = _quoted(connection, name)
+            if is_constant(values):
+                sets.append(f"{quoted} = %s")
+                constants.append(values[0])
+            else:
+                sets.append(f"{quoted} = given.{quoted}")
+                plain = "text" if any(isinstance(value, str) for value in values) else "bigint"
+                varying[quoted] = "uuid" if name in UUIDS else plain, values
+        given = ", ".join(
+            f"json_array_elements_text(%s::json)::{kind} AS {name}"
+            for name, (kind, _) in varying.items()
         )
-        keys = ("_id", *names)
-        given = json.dumps([dict(zip(keys, row, strict=True)) for row in rows], ensure_ascii=False)
-        _sql(connection).execute(connection, text, [given], fetch=False)
+        text = f"UPDATE {table} SET {', '.join(sets)} FROM (SELECT {given}) AS given"
+        lists = [json.dumps(values, ensure_ascii=False) for _, values in varying.values()]
+        _sql(connection).execute(
+            connection, f"{text} WHERE {table}._id = given._id", [*constants, *lists], fetch=False
+        )
