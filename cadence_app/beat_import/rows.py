@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from django.db import connections, router, transaction
@@ -89,15 +90,18 @@ def count(*, clocked: bool) -> int:
 
 
 def pages() -> Iterator[list[Row]]:
-    rest = clocked = _tasks().filter(clocked__isnull=False).order_by("pk")
-    while found := list(rest.values_list(*Row._fields[:-1])[:BATCH]):
+    rest = every = _tasks().order_by("pk")
+    columns = attrgetter(*Row._fields[:-1])
+    # With a filter, or with `values_list`, MongoDB would sort all the rest for each page.
+    while found := list(map(columns, rest[:BATCH])):
         yield _with_times(found)
-        rest = clocked.filter(pk__gt=found[-1][0])
+        rest = every.filter(pk__gt=found[-1][0])
 
 
 def _with_times(found: Sequence[tuple[Any, ...]]) -> list[Row]:
     """By a query of their own: a join could not be locked on PostgreSQL, and is slow on MongoDB."""
-    schedules = ClockedSchedule.objects.using(alias()).filter(pk__in={row[-1] for row in found})
+    ids = {row[-1] for row in found} - {None}
+    schedules = ClockedSchedule.objects.using(alias()).filter(pk__in=ids)
     times = dict(schedules.order_by().values_list("pk", "clocked_time"))
     return [Row._make((*row, times[row[-1]])) for row in found if row[-1] in times]
 
