@@ -16,6 +16,7 @@ class CadenceConfig(AppConfig):
             *("checks", "tasks", "dispatch.checks", "dispatch.near", "dispatch.beat"),
             *("worker.hooks", "worker.prefetch", "schedules.hooks", "process.workers"),
             "carried.checks",
+            "gateway.task",
         ):
             import_module(f"{self.name}.{module}")
         post_migrate.connect(_finish_schema, sender=self)

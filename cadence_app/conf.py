@@ -1,7 +1,7 @@
 """The `CADENCE` setting: its keys, their rules, and the timings derived from them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from difflib import get_close_matches
 from functools import cache
@@ -50,6 +50,12 @@ def _carriers(value: Any) -> bool:
     return all(_name(name) and (path is None or _name(path)) for name, path in value.items())
 
 
+def _brokers(value: Any) -> bool:
+    if not isinstance(value, Mapping):
+        return False
+    return all(_name(name) and isinstance(url, str) and "://" in url for name, url in value.items())
+
+
 RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     # django-celery-beat keeps whole seconds: it would store half a second as 0 and flood the queue.
     "DISCRETENESS": (
@@ -68,6 +74,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "CONTEXT": (_carriers, 'a dict of names and dotted paths, {"tenant": "shop.tenants.current"}'),
     "TRACING": (lambda value: isinstance(value, bool), "True or False"),
     "QUEUE": (_name, "a queue name"),
+    "GATEWAY_BROKERS": (_brokers, 'a dict of names and URLs, {"main": "amqp://user:pass@host/"}'),
     "DATABASES": (
         _list_of(lambda alias: _name(alias) and alias in settings.DATABASES),
         'a list of aliases from DATABASES, such as ["default"]',
@@ -87,7 +94,8 @@ def mistakes() -> Iterator[tuple[str, str]]:
             fix = f"Did you mean {likely[0]!r}?" if likely else f"Use one of {', '.join(RULES)}."
             yield f"CADENCE has the unknown key {key!r}.", fix
         elif not RULES[key][0](value):
-            yield f"CADENCE[{key!r}] is {value!r}.", f"Make it {RULES[key][1]}."
+            shown = "malformed" if key == "GATEWAY_BROKERS" else repr(value)  # It has passwords.
+            yield f"CADENCE[{key!r}] is {shown}.", f"Make it {RULES[key][1]}."
     region, regions = given.get("REGION", 0), given.get("REGIONS")
     if isinstance(regions, list | tuple) and region not in regions:
         yield (
@@ -115,6 +123,7 @@ class Conf:
     tracing: bool
     queue: str | None
     databases: tuple[str, ...] | None
+    gateway_brokers: Mapping[str, str] = field(repr=False)
 
     @property
     def look_ahead(self) -> int:
@@ -161,6 +170,7 @@ def conf() -> Conf:
         tracing=given.get("TRACING", False),
         queue=given.get("QUEUE"),
         databases=tuple(given["DATABASES"]) if "DATABASES" in given else None,
+        gateway_brokers=given.get("GATEWAY_BROKERS", {}),
     )
 
 

@@ -30,6 +30,14 @@ def delay_many(delays: Iterable[Delay]) -> int:
 
     Each `after` counts from the same instant. All must go to one database.
     """
+    count, armed = store_many(delays)
+    if armed:
+        near.on_commit(armed.alias, armed.due, armed.ids)
+    return count
+
+
+def store_many(delays: Iterable[Delay]) -> tuple[int, near.Commit | None]:
+    """`delay_many`, for a caller that will itself send the calls that are near."""
     require_writable("arm calls")
     count = 0
     with ExitStack() as stack:
@@ -45,10 +53,7 @@ def delay_many(delays: Iterable[Delay]) -> int:
             kinds.chunk.add(new, delay.on_conflict)
         if count:
             kinds.chunk.store(last=True)
-    if count:
-        armed = kinds.chunk.armed
-        near.on_commit(armed.alias, armed.due, armed.ids)
-    return count
+    return count, kinds.chunk.armed if count else None
 
 
 def _terms(delay: Any) -> tuple[Any, ...]:

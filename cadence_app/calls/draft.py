@@ -64,7 +64,8 @@ class Drafter:
         self.max_wait = None if wait is None else times.duration("max_wait", wait)
         self.backoff = min(times.duration("backoff", delay.backoff), clock.LATEST // 2)
         self.lineage = lineage(name, delay.unchained or getattr(task, "unchained", False))
-        self.now, self.region, self.carries = now, conf().region, bool(conf().context)
+        self.now, self.region = now, conf().region
+        self.carries = bool(conf().context) and getattr(task, "carries_context", True)
         self.trace = carried.tracing().capture() if conf().tracing else None
         # Neighbours are often alike in these too.
         self._after = self._at = self._expires = self._arity = object()

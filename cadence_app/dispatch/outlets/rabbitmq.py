@@ -4,8 +4,8 @@ py-amqp's own `confirm_publish` waits after every message, and so for a disk wri
 """
 
 from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 from amqp import spec
 from amqp.exceptions import AMQPError, AMQPNotImplementedError, ChannelError, PreconditionFailed
@@ -27,23 +27,28 @@ from cadence_app.dispatch.outlets.base import (
 #: RabbitMQ may close the whole connection over one of these, as for an unknown type of exchange.
 PER_MESSAGE = (spec.Basic.Publish, spec.Exchange.Declare, spec.Queue.Declare, spec.Queue.Bind)
 
+T = TypeVar("T")
 
-class Confirms:
-    """Numbers what is published on a channel as the broker does, and notes its answers."""
 
-    def __init__(self, channel: Any) -> None:
-        self.channel = channel
+class Confirms(Generic[T]):
+    """Numbers what is published on a channel as the broker does, and notes its answers.
+
+    `is_of` says whether a message that has come back is that letter's.
+    """
+
+    def __init__(self, channel: Any, is_of: Callable[[Any, T], bool]) -> None:
+        self.channel, self._is_of = channel, is_of
         #: What is being published.
-        self.letter: Letter | None = None
-        self.awaited: dict[int, Letter] = {}
-        self.refused: Returned = []
+        self.letter: T | None = None
+        self.awaited: dict[int, T] = {}
+        self.refused: list[tuple[T, Exception]] = []
         self._publish, channel.basic_publish = channel.basic_publish, self._count
         channel.events["basic_ack"].add(self._answered)
         channel.events["basic_nack"].add(self._nacked)
         channel.events["basic_return"].add(self._unroutable)
         self.begin()
 
-    def begin(self) -> list[Letter]:
+    def begin(self) -> list[T]:
         """Start on a channel that is new, or reopened. Returns what will never be answered."""
         unanswered = list(self.awaited.values())
         self.awaited, self._number = {}, 0
@@ -61,7 +66,7 @@ class Confirms:
         if options["mandatory"] and self.letter:
             self.awaited[self._number] = self.letter
 
-    def _answered(self, number: int, and_earlier: bool) -> list[Letter]:
+    def _answered(self, number: int, and_earlier: bool) -> list[T]:
         numbers = [each for each in self.awaited if each <= number] if and_earlier else [number]
         return [self.awaited.pop(each) for each in numbers if each in self.awaited]
 
@@ -73,9 +78,13 @@ class Confirms:
         """It comes with no number, and before a confirm that says nothing of it."""
         error = NotTaken(f"No queue takes the key {routing_key!r} from the exchange {exchange!r}.")
         for number, letter in self.awaited.items():
-            if letter.message.headers["id"] == message.headers["id"]:
+            if self._is_of(message, letter):
                 self.refused.append((self.awaited.pop(number), error))
                 return
+
+
+def _is_of(message: Any, letter: Letter) -> bool:
+    return bool(letter.message.headers["id"] == message.headers["id"])
 
 
 class RabbitMQOutlet(Outlet):
@@ -89,7 +98,7 @@ class RabbitMQOutlet(Outlet):
         return timeouts | given | {"confirm_publish": False}
 
     def channel(self) -> Any:
-        self.confirms = Confirms(super().channel())
+        self.confirms = Confirms(super().channel(), _is_of)
         return self.confirms.channel
 
     def publish(self, letters: Sequence[Letter]) -> Returned:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from botocore.exceptions import ClientError, ParamValidationError
@@ -32,6 +32,8 @@ CLIENT = {
     "retries": {"mode": "standard", "total_max_attempts": 2},
 }
 MESSAGE_FAULTS = {"BatchRequestTooLong", "InvalidMessageContents", "InvalidParameterValue"}
+
+T = TypeVar("T")
 
 
 class Entry(NamedTuple):
@@ -73,7 +75,7 @@ class SQSOutlet(Outlet):
 
         returned = send_each(letters, write)
         for (client, url), entries in self._kept.items():
-            for request in _requests(entries):
+            for request in requests(entries, lambda entry: len(entry.message["MessageBody"])):
                 returned += self._send(client, url, request)
         self._kept.clear()
         return returned
@@ -133,11 +135,11 @@ class SQSOutlet(Outlet):
             raise NotTaken(str(error)) from error
 
 
-def _requests(entries: list[Entry]) -> Iterator[list[Entry]]:
-    request: list[Entry] = []
+def requests(entries: list[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    request: list[T] = []
     total = 0
     for entry in entries:
-        size = len(entry.message["MessageBody"])
+        size = size_of(entry)
         if request and (len(request) == REQUEST_MESSAGES or total + size > REQUEST_BYTES):
             yield request
             request, total = [], 0

@@ -6,13 +6,14 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.db import Error
 
-from cadence_app.management.subcommands import import_beat, prune, status, sweep
+from cadence_app.management.subcommands import gateway, import_beat, prune, status, sweep
 from cadence_app.management.subcommands.base import Subcommand, cause
 
 SUBCOMMANDS: dict[str, type[Subcommand]] = {
     "sweep": sweep.Sweep,
     "status": status.Status,
     "prune": prune.Prune,
+    "gateway": gateway.Gateway,
     "import-beat": import_beat.ImportBeat,
 }
 

@@ -1,0 +1,133 @@
+"""The gateway's loop: receive, store, acknowledge, and outlast any outage."""
+
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import closing
+from functools import partial
+from math import inf
+from typing import Any
+
+from cadence_app import clock
+from cadence_app.conf import conf
+from cadence_app.dispatch import broker
+from cadence_app.gateway import arming
+from cadence_app.gateway.clerk import Clerk
+from cadence_app.gateway.config import Config
+from cadence_app.gateway.errors import Malformed
+from cadence_app.gateway.inlet import Arrival, Inlet
+from cadence_app.gateway.orders import Order, Reader
+from cadence_app.gateway.reserved import Targets
+
+log = logging.getLogger("cadence_app.gateway")
+
+TICK_SECONDS = 0.2
+LONGEST_PAUSE_SECONDS = 10
+
+
+class GaveUp(Exception):
+    """It was told to stop, and the database does not take what it holds."""
+
+
+def pauses() -> Iterator[float]:
+    """At random, so that gateways which failed together do not return together."""
+    pause = 0.1
+    while True:
+        yield pause * random.uniform(0.5, 1)
+        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+
+class Gateway:
+    """`say` is told when it is connected, and `beat` is called whenever it is fit for more."""
+
+    def __init__(
+        self,
+        config: Config,
+        new_inlet: Callable[[Config], Inlet],
+        say: Callable[[str], object],
+        beat: Callable[[], object],
+    ) -> None:
+        self.config, self.new_inlet, self.say, self.beat = config, new_inlet, say, beat
+        self.targets, self.clerk = Targets(config), Clerk()
+        self._pauses = pauses()
+        self._stop_by = inf
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop_by < inf
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        grace = conf().shutdown_grace / clock.SECOND / 2
+        self._stop_by = min(self._stop_by, time.monotonic() + grace)
+
+    def run(self) -> None:
+        broker.prepare()  # Or the first message that is near would wait for it.
+        while not self.stopping:
+            try:
+                with closing(self.new_inlet(self.config)) as inlet:
+                    self._serve(inlet)
+            except GaveUp:
+                log.warning("The database is away, so the messages in hand go back to the broker.")
+            except Exception as error:
+                log.warning("The broker cannot be used, and will be tried again: %r", error)
+                self._rest(next(self._pauses), lambda: None)
+        # Calls that are near would otherwise wait for a sweep.
+        wait([self.clerk.submit(lambda: None)], self._stop_by - time.monotonic())
+
+    def _serve(self, inlet: Inlet) -> None:
+        inlet.open()
+        read = Reader(self.config, inlet, self.targets)
+        self.say(f"Listening to {inlet.queue} on {inlet.broker}.")
+        while not self.stopping:
+            self._take(inlet, read, inlet.receive())
+            self._pauses = pauses()
+            self.beat()
+        self._take(inlet, read, inlet.last())
+
+    def _take(self, inlet: Inlet, read: Reader, arrivals: list[Arrival]) -> None:
+        orders, malformed = {}, {}
+        for arrival in arrivals:
+            try:
+                orders[arrival] = read(arrival)
+            except Malformed as error:
+                malformed[arrival] = str(error)
+        if orders:
+            send_near = self._store(list(orders.values()), partial(inlet.hold, arrivals))
+            self.clerk.submit(send_near).add_done_callback(_note_failure)
+            inlet.acknowledge(list(orders))
+        for arrival, reason in malformed.items():
+            log.warning("A message goes to the queue %r: %s", self.config.dead_letters, reason)
+            inlet.bury(arrival, reason)
+
+    def _store(self, orders: list[Order], hold: Callable[[], None]) -> Callable[[], None]:
+        """It keeps the messages through an outage, so their delays still count from receipt."""
+        retries = pauses()
+        while True:
+            job = self.clerk.submit(partial(arming.arm, orders))
+            try:
+                while not wait([job], TICK_SECONDS).done:
+                    if time.monotonic() > self._stop_by:
+                        raise GaveUp
+                    hold()
+            finally:
+                job.cancel()
+            if (error := job.exception()) is None:
+                return job.result()
+            log.warning("Messages cannot be stored, and will be tried again: %r", error)
+            if self.stopping:
+                raise GaveUp
+            self._rest(next(retries), hold)
+
+    def _rest(self, seconds: float, meanwhile: Callable[[], None]) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0 and not self.stopping:
+            meanwhile()
+            time.sleep(min(left, TICK_SECONDS))
+
+
+def _note_failure(job: Future[Any]) -> None:
+    if error := job.exception():
+        log.warning("Messages due soon were stored, but will be sent by a sweep: %r", error)

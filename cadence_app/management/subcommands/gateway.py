@@ -1,0 +1,86 @@
+"""manage.py cadence gateway [-c FILE] [--broker amqp|sqs]"""
+
+import signal
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from cadence_app.gateway import config, service
+from cadence_app.gateway.amqp import address
+from cadence_app.gateway.amqp.inlet import AmqpInlet
+from cadence_app.gateway.config import Config
+from cadence_app.gateway.errors import Misconfigured, UnknownBroker
+from cadence_app.gateway.inlet import Inlet
+from cadence_app.management.subcommands.base import Subcommand
+
+DELAYDS_FILE = Path("/etc/delayd.toml")
+
+
+class Gateway(Subcommand):
+    help = "Take messages from AMQP or SQS and send them on later, as delayd does."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add = parser.add_argument
+        add("-c", "--config", type=Path, metavar="FILE", help=f"Default: {DELAYDS_FILE}, if any.")
+        add("-b", "--broker", type=str.lower, choices=["amqp", "sqs"], default="amqp")
+        add("--check", action="store_true", help="Show the settings in force, and stop.")
+        add("--alive", type=Path, metavar="FILE", help="Touch this file while all is well.")
+
+    def handle(self, **options: Any) -> None:
+        path = options["config"] or (DELAYDS_FILE if DELAYDS_FILE.exists() else None)
+        try:
+            settings = config.load(path, options["broker"])
+            new_inlet = self._sqs(settings) if settings.broker == "sqs" else self._amqp(settings)
+        except Misconfigured as error:
+            raise CommandError(error) from None
+        if settings.ignored:
+            self.write(f"These settings have no use here: {', '.join(settings.ignored)}.")
+        if options["check"]:
+            for key, (name, _) in config.KEYS.items():
+                if key.startswith((settings.broker, "gateway")):
+                    shown = vars(settings) | {"dead_letter_queue": settings.dead_letters}
+                    value = shown[name]
+                    self.write(f"{key} = {list(value) if isinstance(value, tuple) else value}")
+            return
+        gateway = service.Gateway(settings, new_inlet, self.write, _toucher(options["alive"]))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: gateway.stop())
+        gateway.run()
+        self.write("Stopped.")
+
+    def _amqp(self, settings: Config) -> Callable[[Config], Inlet]:
+        assert settings.address
+        try:
+            address.find(address.name_of(settings.address))
+        except UnknownBroker:
+            self.write(
+                self.style.WARNING(
+                    f"Workers send the messages on, and do not read this file. Give each the "
+                    f"URL of {settings.address} as AMQP_URL, or in CADENCE['GATEWAY_BROKERS']."
+                )
+            )
+        return AmqpInlet
+
+    def _sqs(self, settings: Config) -> Callable[[Config], Inlet]:
+        try:
+            from cadence_app.gateway.sqs import inlet
+        except ImportError as error:
+            raise Misconfigured(f"{error}. Install django-celery-cadence[sqs].") from None
+        inlet.check_region(settings)
+        return inlet.SqsInlet
+
+
+def _toucher(path: Path | None) -> Callable[[], None]:
+    next_at = 0.0
+
+    def touch() -> None:
+        nonlocal next_at
+        if path and time.monotonic() > next_at:
+            next_at = time.monotonic() + 1
+            path.touch()
+
+    return touch
