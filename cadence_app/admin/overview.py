@@ -84,7 +84,8 @@ class Overview:
             self._capped |= more
             counts = {state: (tally[state], more) for state in State.values}
             for state in plans.LIVE:
-                counts[state] = self._count(plans.all_live(calls, state, self._ranks), cap)
+                parts = [plans.live(calls, state, rank) for rank in self._ranks]
+                counts[state] = self._count(parts, cap)
             for state in UNSUCCESSFUL if more else ():
                 counts[state] = self._count([plans.unsuccessful(calls, state, self._ranks)], cap)
         return [

@@ -18,6 +18,7 @@ from cadence_app.models.unsuccessful import UNSUCCESSFUL
 
 WAITING = (State.PENDING, State.SENT)
 LIVE: tuple[str, ...] = (*WAITING, State.RUNNING)
+NEVER = 2**62
 #: A key or owner that ends so in a search is a prefix.
 ANYTHING = "*"
 
@@ -26,13 +27,10 @@ def ranks(alias: str) -> list[int]:
     return sorted({*conf().regions, *_ranks(DelayedCall, alias)})
 
 
-def live(calls: Rows, state: str, rank: int, start: int, end: int) -> Rows:
-    within = {"wake_at__gte": start, "wake_at__lte": min(end, clock.LATEST * 2)}
-    return calls.filter(region=rank, state=state, **within).order_by("wake_at")
-
-
-def all_live(calls: Rows, state: str, regions: list[int]) -> list[Rows]:
-    return [live(calls, state, rank, clock.EARLIEST, clock.LATEST * 2) for rank in regions]
+def live(calls: Rows, state: str, rank: int, start: int = clock.EARLIEST, end: int = NEVER) -> Rows:
+    """Those that the sweep must look at within then."""
+    within = calls.filter(region=rank, state=state, wake_at__gte=start, wake_at__lte=end)
+    return within.order_by("wake_at")
 
 
 def finished(calls: Rows, since: int = clock.EARLIEST) -> Rows:
@@ -51,21 +49,16 @@ def for_calls(calls: Rows, filters: dict[str, Any], search: str) -> Plan:
     rest = {name: each.condition() for name, each in filters.items()}
     state = filters["state"].value() if "state" in filters else None
     due = filters["due"].stretch() if "due" in filters else None
-    if due and due.waiting and not state:
-        states: tuple[str, ...] = WAITING
-    else:
-        states = (state,) if state in LIVE else ()
-
     if search:
         return _searched(calls, search, _all(rest), ("-pk", "newest first"))
-    if states:
+    if state in LIVE or (due and not state):
         regions = [int(filters["region"].value())] if "region" in filters else ranks(calls.db)
-        start, end = clock.EARLIEST, clock.LATEST * 2
-        if due and state != State.RUNNING:
-            # A waiting call wakes no sooner than it is due, and is put off only so far.
-            slack = conf().look_ahead + conf().grace + POSTPONED
-            start, end = due.start, max(due.end, clock.now()) + slack
-        parts = [live(calls, each, rank, start, end) for each in states for rank in regions]
+        states = [state] if state else WAITING if due and due.waiting else LIVE
+        parts = [_due_within(calls, each, rank, due) for each in states for rank in regions]
+        if states == LIVE:
+            return Plan(
+                [*parts, finished(calls)], "unfinished, then last finished", rest=_all(rest)
+            )
         return Plan(parts, "soonest first", "wake_at", _all(rest, "state", "region"))
     if state in UNSUCCESSFUL:
         part = unsuccessful(calls, state, ranks(calls.db))
@@ -74,6 +67,14 @@ def for_calls(calls: Rows, filters: dict[str, Any], search: str) -> Plan:
         return Plan([finished(calls)], "last finished first", rest=_all(rest))
     # Ids grow with time.
     return Plan([calls.order_by("-pk")], "newest first", rest=_all(rest))
+
+
+def _due_within(calls: Rows, state: str, rank: int, due: Any) -> Rows:
+    if not due or state not in WAITING:
+        return live(calls, state, rank)
+    # A waiting call wakes no sooner than it is due, and is put off only so far.
+    slack = conf().look_ahead + conf().grace + POSTPONED
+    return live(calls, state, rank, due.start, max(due.end, clock.now()) + slack)
 
 
 def for_schedules(schedules: Rows, filters: dict[str, Any], search: str) -> Plan:

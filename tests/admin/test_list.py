@@ -152,6 +152,12 @@ def test_an_old_failure_is_found_behind_any_number_of_successes(viewer, timeline
     )
 
 
+def test_calls_that_were_due_are_found_behind_any_number_of_pending_ones(viewer, timeline, small):
+    call = failed(timeline)
+    arm_many(9)
+    assert listed(viewer, due="past-hour") == [call.id]
+
+
 def test_a_problem_is_shown_as_text_with_its_fix(viewer, monkeypatch):
     problem = SimpleNamespace(code="odd", cause=f"Task {SCRIPT} is gone.", fix="Bring it back.")
     monkeypatch.setattr(health, "problems", lambda: [problem])
