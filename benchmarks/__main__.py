@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks import ROOT, machine, peers, report, results, schedule_report
+from benchmarks import ROOT, admin_report, machine, peers, report, results, schedule_report
 from benchmarks.catalogue import GROUPS, MEASURES, PARTS, SIDES
 from benchmarks.runner import TUNING, Contender, Runner
 from benchmarks.setups import compare, tables
@@ -15,7 +15,11 @@ from benchmarks.setups.plan import BROKERS, DATABASES, plan
 from harness.servers import Postgres, Redis
 
 PAGE = ROOT / "docs" / "performance.md"
-RENDERERS = {"benchmarks": report.render, "schedules": schedule_report.render}
+RENDERERS = {
+    "benchmarks": report.render,
+    "schedules": schedule_report.render,
+    "admin": admin_report.render,
+}
 
 
 def main() -> int:

@@ -50,6 +50,7 @@ MEASURES = {
     "sqlite": Measure({"cadence": "survey:portable_paths"} | BASELINE, sqlite=True),
     "scale": Measure({"cadence": "scale:scale"}, rounds=1, timeout=1800),
     "flood": Measure({"cadence": "flood:mixed"}, rounds=1, timeout=1800),
+    "admin": Measure({"cadence": "admin:pages"}, rounds=1, timeout=900, section="admin"),
     "schedules_store": Measure(
         dict.fromkeys(SCHEDULERS, "schedules:store") | {"cadence": "schedule_paths:store"},
         section="schedules",

@@ -1,7 +1,7 @@
 """What the trials need of a database that the ORM does not offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from uuid import UUID
@@ -13,13 +13,14 @@ from cadence_app.models import DelayedCall
 
 TABLE = DelayedCall._meta.db_table
 COLUMNS = [str(field.column) for field in DelayedCall._meta.concrete_fields]
-# Copies differ in an id that ascends as real ones do, and in these times.
-SPREAD, MICROSECONDS_APART = ("due_at", "wake_at"), 10_000
+# Copies differ in an id that ascends as real ones do, and in some times, by so many microseconds.
+Spread = Mapping[str, int]
+SPREAD: Spread = dict.fromkeys(("due_at", "wake_at"), 10_000)
 
 
 class Store(ABC):
     @abstractmethod
-    def copy(self, original: UUID, copies: int) -> None: ...
+    def copy(self, original: UUID, copies: int, spread: Spread = SPREAD) -> None: ...
 
     @abstractmethod
     def settle(self) -> None:
@@ -31,14 +32,14 @@ class Store(ABC):
 
 
 class Postgres(Store):
-    def copy(self, original: UUID, copies: int) -> None:
+    def copy(self, original: UUID, copies: int, spread: Spread = SPREAD) -> None:
         # Inside the server, and on two connections, because there may be ten million.
         half = copies // 2
         with ThreadPoolExecutor() as pool:
-            list(pool.map(self._copy, [original] * 2, [1, half + 1], [half, copies]))
+            list(pool.map(self._copy, [original] * 2, [spread] * 2, [1, half + 1], [half, copies]))
 
-    def _copy(self, original: UUID, first: int, last: int) -> None:
-        varied = {column: f"{column} + n * {MICROSECONDS_APART}" for column in SPREAD}
+    def _copy(self, original: UUID, spread: Spread, first: int, last: int) -> None:
+        varied = {column: f"{column} + n * {apart}" for column, apart in spread.items()}
         varied["_id"] = "(left(replace(_id::text, '-', ''), 20) || lpad(to_hex(n), 12, '0'))::uuid"
         names = [connection.ops.quote_name(column) for column in COLUMNS]
         values = map(varied.get, COLUMNS, names)
@@ -59,10 +60,10 @@ class Postgres(Store):
 
 
 class InnoDB(Store):
-    def copy(self, original: UUID, copies: int) -> None:
+    def copy(self, original: UUID, copies: int, spread: Spread = SPREAD) -> None:
         names = ", ".join(map(connection.ops.quote_name, COLUMNS))
         values = _row(f"SELECT {names} FROM {TABLE} WHERE _id = %s", _stored_id(original))
-        rows = _copies(dict(zip(COLUMNS, values, strict=True)), copies)
+        rows = _copies(dict(zip(COLUMNS, values, strict=True)), copies, spread)
         with connection.cursor() as cursor:
             cursor.executemany(
                 f"INSERT INTO {TABLE} ({names}) VALUES ({', '.join(['%s'] * len(COLUMNS))})",
@@ -83,8 +84,8 @@ class MongoDB(Store):
     def _calls(self) -> Any:
         return connection.get_collection(TABLE)  # type: ignore[attr-defined]
 
-    def copy(self, original: UUID, copies: int) -> None:
-        self._calls.insert_many(_copies(self._calls.find_one(_stored_id(original)), copies))
+    def copy(self, original: UUID, copies: int, spread: Spread = SPREAD) -> None:
+        self._calls.insert_many(_copies(self._calls.find_one(_stored_id(original)), copies, spread))
 
     def settle(self) -> None:
         self._calls.database.client.admin.command("fsync")
@@ -110,8 +111,8 @@ def _stored_id(call_id: UUID) -> Any:
     return DelayedCall._meta.pk.get_db_prep_value(call_id, connection)
 
 
-def _copies(original: dict[str, Any], copies: int) -> Iterator[dict[str, Any]]:
-    times = [column for column in SPREAD if original.get(column) is not None]
+def _copies(original: dict[str, Any], copies: int, spread: Spread) -> Iterator[dict[str, Any]]:
+    times = [column for column in spread if original.get(column) is not None]
     for n in range(1, copies + 1):
-        later = {column: original[column] + n * MICROSECONDS_APART for column in times}
+        later = {column: original[column] + n * spread[column] for column in times}
         yield original | later | {"_id": _stored_id(uuid7())}
