@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from hashlib import blake2b
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from django.db import connections, router, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
 
+from cadence_app.models.queryset import CallQuery
 from cadence_app.models.stores import STORES, store
 
 T = TypeVar("T")
@@ -90,10 +91,10 @@ def count(*, clocked: bool) -> int:
 
 
 def pages() -> Iterator[list[Row]]:
-    rest = every = _tasks().order_by("pk")
-    columns = attrgetter(*Row._fields[:-1])
-    # With a filter, or with `values_list`, MongoDB would sort all the rest for each page.
-    while found := list(map(columns, rest[:BATCH])):
+    # With Django's own query, MongoDB would sort all the remaining rows for each page.
+    tasks: Any = QuerySet(PeriodicTask, CallQuery(PeriodicTask), alias())
+    rest = every = tasks.order_by("pk").values_list(*Row._fields[:-1])
+    while found := list(rest[:BATCH]):
         yield _with_times(found)
         rest = every.filter(pk__gt=found[-1][0])
 
