@@ -7,7 +7,16 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks import ROOT, admin_report, machine, peers, report, results, schedule_report
+from benchmarks import (
+    ROOT,
+    admin_report,
+    gateway_report,
+    machine,
+    peers,
+    report,
+    results,
+    schedule_report,
+)
 from benchmarks.catalogue import GROUPS, MEASURES, PARTS, SIDES
 from benchmarks.runner import TUNING, Contender, Runner
 from benchmarks.setups import compare, tables
@@ -19,6 +28,7 @@ RENDERERS = {
     "benchmarks": report.render,
     "schedules": schedule_report.render,
     "admin": admin_report.render,
+    "gateway": gateway_report.render,
 }
 
 

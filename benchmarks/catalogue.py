@@ -51,6 +51,7 @@ MEASURES = {
     "scale": Measure({"cadence": "scale:scale"}, rounds=1, timeout=1800),
     "flood": Measure({"cadence": "flood:mixed"}, rounds=1, timeout=1800),
     "admin": Measure({"cadence": "admin:pages"}, rounds=1, timeout=900, section="admin"),
+    "gateway": Measure({"cadence": "gateway:gateway"}, rounds=2, section="gateway"),
     "schedules_store": Measure(
         dict.fromkeys(SCHEDULERS, "schedules:store") | {"cadence": "schedule_paths:store"},
         section="schedules",

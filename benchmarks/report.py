@@ -27,6 +27,8 @@ PEER_NAMES = {
     TASK_DELAY: "`task.delay()`",
     ("cadence", "worker at rest"): "at rest",
     ("cadence", "idle, none"): "none stored",
+    ("cadence", "loop"): "a plain loop",
+    ("cadence", "confirming loop"): "a plain loop with confirms",
     **{("cadence", figure): "plain delays" for figure in ("delay p50", "delay p99", "plain")},
 }
 
