@@ -19,6 +19,8 @@ class CadenceConfig(AppConfig):
             "gateway.task",
         ):
             import_module(f"{self.name}.{module}")
+        if self.apps.is_installed("django_celery_beat"):  # A check says so if it is not.
+            import_module(f"{self.name}.beat_import.apart")
         post_migrate.connect(_finish_schema, sender=self)
 
 

@@ -88,7 +88,6 @@ def test_a_worker_finishes_an_import_that_was_killed_between_two_databases(
             redis,
             cadence=QUICK,
             env=env,
-            celery={"imports": ["cadence_app.beat_import.apart"]},
         )
     )
     importer = shell(
