@@ -12,7 +12,7 @@ from cadence_app.admin import paging
 from cadence_app.admin.paging import Plan, Rows
 from cadence_app.conf import conf
 from cadence_app.health.backlogs import POSTPONED
-from cadence_app.health.regions import _ranks
+from cadence_app.health.regions import ranks_of
 from cadence_app.models import DelayedCall, Schedule, State
 from cadence_app.models.unsuccessful import UNSUCCESSFUL
 
@@ -24,7 +24,7 @@ ANYTHING = "*"
 
 
 def ranks(alias: str) -> list[int]:
-    return sorted({*conf().regions, *_ranks(DelayedCall, alias)})
+    return sorted({*conf().regions, *ranks_of(DelayedCall, alias)})
 
 
 def live(calls: Rows, state: str, rank: int, start: int = clock.EARLIEST, end: int = NEVER) -> Rows:

@@ -24,14 +24,14 @@ def problems(alias: str) -> Iterator[Problem]:
     # A sweeper that has not said which ranks it takes is given time to show it.
     unsure = any(sweeper.address == roster.UNKNOWN for sweeper in sweepers)
     now = clock.now()
-    for rank in sorted({*_ranks(DelayedCall, alias), *_ranks(Schedule, alias)}):
+    for rank in sorted({*ranks_of(DelayedCall, alias), *ranks_of(Schedule, alias)}):
         if rank not in covered:
             since = _neglected_since(alias, rank, now - (conf().patience if unsure else 0))
             if since is not None:
                 yield _unswept(alias, rank, now - since)
 
 
-def _ranks(model: Any, alias: str) -> Iterator[int]:
+def ranks_of(model: Any, alias: str) -> Iterator[int]:
     """The ranks in the wake index, by one descent of it for each."""
     rows = model.objects.using(alias)
     if connections[alias].features.supports_partial_indexes:

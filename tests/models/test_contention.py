@@ -174,3 +174,26 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
                 time.sleep(0.5)
                 assert not answer.done()
             assert answer.result()
+
+
+if MONGODB:
+
+    @pytest.mark.parametrize(("meanwhile", "claimed"), [("$set", 1), ("$unset", 0)])
+    def test_a_write_whose_confirmation_ran_late_is_known_by_its_token(
+        timeline, monkeypatch, meanwhile, claimed
+    ):
+        """Another process moves the call on, or else a server that crashed forgets the write."""
+        from cadence_app.models.stores.mongodb.writes import COLLECTION, Write
+
+        run, call = Write._run, arm(note.s("a"), NOW)
+
+        def late(write, command, patience):
+            answer = run(write, command, patience)
+            field = "state" if meanwhile == "$set" else write.token_field
+            connection.database[COLLECTION].update_one({}, {meanwhile: {field: "running"}})
+            return answer | {"writeConcernError": {}}
+
+        monkeypatch.setattr(Write, "_run", late)
+        now = clock.now()
+        which = {"ids": [call.id.hex], "region": 0, "until": now}
+        assert len(statements.claim_ids("default", now=now, grace=1, home=0, **which)) == claimed
