@@ -17,6 +17,7 @@ from tests.sample.tasks import labels, note
 from tests.support import (
     HOUR,
     MINUTE,
+    MONGODB,
     NOW,
     SECOND,
     arm,

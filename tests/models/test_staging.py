@@ -1,5 +1,7 @@
 """A large `delay_many` whose caller dies: all of it is stored, or none."""
 
+import json
+import zlib
 from contextlib import suppress
 
 import pytest
@@ -7,6 +9,7 @@ from django.db import connection
 
 from cadence_app import Delay, delay_many
 from cadence_app.calls import bulk
+from cadence_app.models.inserts import NewCall
 from tests.sample.tasks import labels, note
 from tests.support import DAY, HOUR, MINUTE, MONGODB, states
 
@@ -71,3 +74,12 @@ if MONGODB:  # Elsewhere it is one transaction.
         with pytest.raises(Exception, match="Nothing was armed"):
             delay_many(ten(lambda: committing.advance(2 * DAY)))
         assert states() == {}
+
+    def test_a_chunk_that_an_earlier_release_set_aside_has_nulls_for_newer_columns():
+        older = set(NewCall._fields) - {"schedule_id", "occurs_at", "context", "trace"}
+        packed = [[{name: [name] for name in older} | {"id": ["a", "b"]}, None]]
+        ((calls, _),) = staging._unpack(zlib.compress(json.dumps(packed).encode()))
+        assert [(call.id, call.task, call.context) for call in calls] == [
+            ("a", "task", None),
+            ("b", "task", None),
+        ]
