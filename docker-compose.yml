@@ -1,5 +1,5 @@
 # The example shop on MongoDB and Redis. See docs/compose.md for the three secrets that it needs,
-# and for PostgreSQL and RabbitMQ.
+# for PostgreSQL and RabbitMQ, and for the profile `gateway`.
 
 x-shop: &shop
   build: .
@@ -9,6 +9,8 @@ x-shop: &shop
     SECRET_KEY: ${SECRET_KEY:?see docs/compose.md}
     DATABASE_URL: mongodb://shop:${DATABASE_PASSWORD:?see docs/compose.md}@database:27017/shop?replicaSet=rs0&authSource=admin
     BROKER_URL: redis://:${BROKER_PASSWORD:?see docs/compose.md}@broker:6379/0
+    # The broker of the gateway's clients. The workers send their messages on, so they need it too.
+    AMQP_URL: amqp://shop:${BROKER_PASSWORD:?see docs/compose.md}@rabbit:5672/
     ORDER_DEADLINE_SECONDS: ${ORDER_DEADLINE_SECONDS:-60}
   depends_on:
     migrate: {condition: service_completed_successfully}
@@ -70,6 +72,34 @@ services:
       <<: *timing
       test: [CMD, python, manage.py, cadence, status]
 
+  gateway:
+    <<: *shop
+    profiles: [gateway]
+    command: [python, manage.py, cadence, gateway, --alive, /home/shop/alive]
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+      broker: {condition: service_healthy}
+      rabbit: {condition: service_healthy}
+    healthcheck:
+      <<: *timing
+      test: [CMD-SHELL, find /home/shop/alive -mmin -1 | grep -q .]
+
+  # Apart from Celery's broker, so that the gateway's clients cannot reach the workers' queues.
+  rabbit:
+    image: rabbitmq:4.2
+    profiles: [gateway]
+    user: rabbitmq
+    hostname: rabbit
+    restart: unless-stopped
+    environment:
+      RABBITMQ_DEFAULT_USER: shop
+      RABBITMQ_DEFAULT_PASS: ${BROKER_PASSWORD:?see docs/compose.md}
+    ports: ["127.0.0.1:${AMQP_PORT:-5672}:5672"]
+    volumes: ["rabbit:/var/lib/rabbitmq"]
+    healthcheck:
+      <<: *timing
+      test: [CMD, rabbitmq-diagnostics, --quiet, check_port_listener, "5672"]
+
   database:
     image: mongo:8.0
     user: mongodb
@@ -111,4 +141,5 @@ services:
 
 volumes:
   mongodb:
+  rabbit:
   redis:

@@ -11,6 +11,7 @@ services:
   web: *shop
   worker: *shop
   beat: *shop
+  gateway: *shop
 
   database:
     image: postgres:17

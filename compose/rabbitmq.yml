@@ -9,6 +9,7 @@ services:
   web: *shop
   worker: *shop
   beat: *shop
+  gateway: *shop
 
   broker:
     image: rabbitmq:4.2

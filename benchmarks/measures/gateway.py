@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,8 +25,8 @@ INPUT = Queue("delayd", Exchange("delayd", "topic"), "delayd")
 OUTPUT = Queue("out", Exchange("out", "fanout"))
 BYTES = {"content_type": "application/octet-stream", "content_encoding": "binary"}
 GATEWAY = (
-    "import benchmarks.project.tasks; from django.core.management import call_command;"
-    f"call_command('cadence', 'gateway', '--config={os.devnull}')"
+    "import benchmarks.project.tasks; from django.core.management import ManagementUtility;"
+    f"ManagementUtility(['', 'cadence', 'gateway', '--config={os.devnull}']).execute()"
 )
 PER_SECOND = 200
 DAY_MS = 86_400_000
@@ -86,17 +87,16 @@ def _plain(url: str, channel: Any, total: int, *, confirms: bool) -> float:
     _fill(channel, total)
     with Connection(url, transport_options={"confirm_publish": confirms}) as connection:
         producer = Producer(connection.channel(), OUTPUT.exchange)
-
-        def republish(message: Any) -> None:
-            producer.publish(message.body, mandatory=True, **BYTES)
-            message.ack()
-            moved.append(True)
-
-        moved: list[bool] = []
+        arrived: deque[Any] = deque()
         began = time.perf_counter()
-        with connection.Consumer(INPUT, on_message=republish, prefetch_count=10):
-            while len(moved) < total:
-                connection.drain_events(timeout=PATIENCE)
+        with connection.Consumer(INPUT, on_message=arrived.append, prefetch_count=10):
+            for _ in range(total):
+                # Not in the callback: waiting for a confirm delivers further messages.
+                while not arrived:
+                    connection.drain_events(timeout=PATIENCE)
+                message = arrived.popleft()
+                producer.publish(message.body, mandatory=True, **BYTES)
+                message.ack()
     return total / (_filled(channel, total) - began)
 
 

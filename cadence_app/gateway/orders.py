@@ -14,7 +14,7 @@ from cadence_app.gateway import directives
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed
 from cadence_app.gateway.inlet import Arrival, Inlet
-from cadence_app.gateway.parcel import Parcel, to_bytes
+from cadence_app.gateway.parcel import Parcel
 from cadence_app.gateway.reserved import Targets
 from cadence_app.gateway.task import forward
 from cadence_app.models.call import MAX_NAME
@@ -40,7 +40,7 @@ def fitted(text: str) -> str:
     """A client's key may have any length and any bytes. Those that no column takes get a digest."""
     if len(text) <= MAX_NAME and text.isprintable():
         return text
-    digest = blake2b(to_bytes(text), digest_size=16).hexdigest()
+    digest = blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
     return f"{ascii(text[:MAX_NAME])[1:-1][: MAX_NAME - len(digest) - 1]}#{digest}"
 
 

@@ -94,6 +94,10 @@ class Gateway:
                 orders[arrival] = read(arrival)
             except Malformed as error:
                 malformed[arrival] = str(error)
+            except Exception as error:
+                # Or it would come back first after every reconnection, and stop the queue.
+                log.exception("A message cannot be read.")
+                malformed[arrival] = f"It cannot be read: {error!r:.200}"
         if orders:
             send_near = self._store(list(orders.values()), partial(inlet.hold, arrivals))
             self.clerk.submit(send_near).add_done_callback(_note_failure)

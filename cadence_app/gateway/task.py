@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from importlib import import_module
+from typing import Any
 
 from celery import Task, shared_task
-from kombu import Queue
 
 from cadence_app import routes
 from cadence_app.gateway import parcel
@@ -14,10 +14,9 @@ from cadence_app.worker.batch import BatchedCall
 
 
 class OnOwnQueue(Task):
-    @property
-    def queue(self) -> Queue:
-        """Every worker consumes it, whatever its --queues."""
-        return routes.own_queue()
+    def _get_exec_options(self) -> dict[str, Any]:
+        """Every worker consumes it, whatever its --queues. A `queue` attribute is deprecated."""
+        return {**super()._get_exec_options(), "queue": routes.own_queue()}
 
 
 @shared_task(

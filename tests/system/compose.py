@@ -28,10 +28,11 @@ SECRETS = {
 PATIENCE = 180
 
 
-def config(*alternatives, variables=SECRETS):
+def config(*alternatives, variables=SECRETS, profile=None):
     """The services, as `docker compose config` resolves them."""
     files = ["docker-compose.yml", *(f"compose/{name}.yml" for name in alternatives)]
     command = [binaries.conda("docker-compose", "docker-compose"), f"--env-file={os.devnull}"]
+    command += [f"--profile={profile}"] if profile else []
     command += [*(f"--file={file}" for file in files), "config", "--format=json"]
     done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     if done.returncode or done.stderr:
@@ -53,6 +54,7 @@ class Engine(ExitStack):
         self._local = {
             "database": HOST,
             "broker": HOST,
+            "rabbit": HOST,
             "0.0.0.0": HOST,
             "8000": web,
             "/tmp/key": directory / "key",
@@ -69,15 +71,21 @@ class Engine(ExitStack):
 
     def up(self, workers):
         """Returns the workers. Each health check must fail until its own service has started."""
-        for name in "database", "broker":
-            image = self.services[name]["image"].partition(":")[0]
-            self._start(name, name, getattr(self, f"_{image}")(self.services[name]))
+        for name in "database", "broker", "rabbit":
+            if service := self.services.get(name):
+                image = service["image"].partition(":")[0]
+                self._start(name, name, getattr(self, f"_{image}")(service))
         self.run("migrate")
         started = []
         for name, hostname in [("web", "web"), *(("worker", f"w{n}") for n in range(workers))]:
             started.append(self._start(name, hostname, self._process(name, hostname)))
-        self._start("beat", "beat", self._process("beat", "beat"))
+        for name in "beat", "gateway":
+            if name in self.services:
+                self._start(name, name, self._process(name, name))
         return started[1:]
+
+    def variable(self, name, variable):
+        return self._localise(self.services[name]["environment"][variable])
 
     def run(self, name, *command, **env):
         """As `docker compose run`."""
@@ -168,7 +176,7 @@ class Engine(ExitStack):
         self.callback(server.close)
         self._local["5672"] = server.port
         tools = f"{binaries.rabbitmq().parent}{os.pathsep}{os.environ['PATH']}"
-        self._extra["broker"] = {**server.variables, "PATH": tools}
+        self._extra[service["hostname"]] = {**server.variables, "PATH": tools}
         return server
 
 

@@ -11,6 +11,7 @@ from harness.deployment import ROOT
 from harness.waiting import wait_for
 from project.browser import Browser
 from tests.system.compose import PATIENCE, SECRETS, Engine, config, dockerfile
+from tests.system.gateway import Pika
 
 pytestmark = pytest.mark.system
 
@@ -77,6 +78,28 @@ def test_nothing_starts_before_its_servers_are_healthy_and_migrated(services):
 
 def test_workers_have_nothing_that_two_could_not_share(services):
     assert not {"container_name", "hostname", "ports", "volumes"} & set(services["worker"])
+
+
+def test_the_gateways_profile_adds_it_and_a_broker_for_its_clients(variant, services):
+    with_it = config(*VARIANTS[variant], profile="gateway")
+    assert with_it.keys() - services.keys() == {"gateway", "rabbit"}
+    assert with_it["gateway"]["environment"] == services["worker"]["environment"]
+    assert with_it["gateway"]["depends_on"].keys() == {"migrate", "broker", "rabbit"}
+    rabbit = with_it["rabbit"]
+    assert (rabbit["user"], [port["host_ip"] for port in rabbit["ports"]]) == (
+        "rabbitmq",
+        ["127.0.0.1"],
+    )
+    assert [volume["target"] for volume in rabbit["volumes"]] == [IMAGES["rabbitmq"][1]]
+
+
+def test_the_gateways_profile_sends_a_message_on(tmp_path):
+    with Engine(config(profile="gateway"), tmp_path) as engine:
+        engine.up(workers=1)
+        client = Pika(engine.variable("gateway", "AMQP_URL") + "/")
+        client.target("out")
+        client.send(b"later", 100)
+        assert client.bodies(1) == [b"later"]
 
 
 @pytest.mark.parametrize("secret", SECRETS)

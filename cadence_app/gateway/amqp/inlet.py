@@ -18,7 +18,7 @@ from cadence_app.gateway.amqp.publisher import Post
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed
 from cadence_app.gateway.inlet import REASON, Arrival, Inlet
-from cadence_app.gateway.parcel import to_bytes, to_text
+from cadence_app.gateway.parcel import to_text
 
 log = logging.getLogger("cadence_app.gateway")
 
@@ -69,7 +69,7 @@ class AmqpInlet(Inlet):
 
     def check(self, target: str, routing_key: str | None) -> None:
         for name, value in (directives.TARGET, target), (directives.ROUTING_KEY, routing_key or ""):
-            if len(to_bytes(value)) > SHORT_STRING or not value.isprintable():
+            if not value.isprintable() or len(value.encode()) > SHORT_STRING:
                 raise Malformed(f"{name} is {value!r:.80}. Give up to 255 bytes of printable text.")
 
     def receive(self) -> list[Arrival]:
