@@ -47,6 +47,7 @@ def paired(kind: str, database: str, broker: str, jobs: int, *arguments: str) ->
 def lanes(jobs: int, new_python: str) -> list[list[Part]]:
     """The parts of a lane run one after another, and the lanes side by side.
 
+    A lane that is done takes parts from the end of the other.
     Two keep two cores busy. More would only make tests that watch the clock fail.
     """
     return [
@@ -104,9 +105,10 @@ def run(waiting: list[list[Part]]) -> list[tuple[bool, str]]:
             for number, lane in enumerate(waiting):
                 if number in running and not running[number].process.running:
                     results.append(running.pop(number).finish())
-                if number not in running and lane:
-                    print(f"Starting {lane[0].name}.", flush=True)
-                    running[number] = Run(lane.pop(0), stack)
+                if number not in running and any(waiting):
+                    part = lane.pop(0) if lane else max(waiting, key=len).pop()
+                    print(f"Starting {part.name}.", flush=True)
+                    running[number] = Run(part, stack)
             time.sleep(0.5)
     return results
 

@@ -38,8 +38,11 @@ def _wakings(alias: str) -> Iterator[int]:
             first = calls.filter(state__in=states).order_by("wake_at")[:1]
             yield from (clock.instant(moment) for (moment,) in first)
         schedules = Schedule.objects.using(alias).filter(**live)
-        firsts = schedules.aggregate(Min("wake_at"), Min("next_at")).values()
-        yield from (clock.instant(moment) for moment in firsts if moment)
+        wake, due = schedules.aggregate(Min("wake_at"), Min("next_at")).values()
+        if due and clock.instant(due) <= clock.now() < clock.instant(wake):
+            # It waits for its last call, and until it wakes a sweep would not look at it.
+            due = schedules.filter(next_at__gt=clock.now()).aggregate(first=Min("next_at"))["first"]
+        yield from (clock.instant(moment) for moment in (wake, due) if moment)
 
 
 def send_what_is_near() -> int:

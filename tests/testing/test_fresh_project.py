@@ -1,6 +1,7 @@
 """The fixture and the TestCase, as a user's own pytest and `manage.py test` meet them."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -135,7 +136,8 @@ def test_the_test_case_under_djangos_runner(run):
     output = run("-m", "django", "test", "--settings=settings", "cases")
 
     assert "FAILED (failures=4)" in output
-    in_async, own, target_raises, wrong_time = output.split("FAIL: ")[1:]
+    unmarked = re.sub(r"\n +[~^]+(?=\n)", "", output)  # Python 3.13 underlines more.
+    in_async, own, target_raises, wrong_time = unmarked.split("FAIL: ")[1:]
     assert "self.timeline.assert_armed(divide, after=2 * HOUR)\nAssertionError" in wrong_time
     assert "await self.timeline.aassert_ran(divide)\nAssertionError" in in_async
     assert "ZeroDivisionError" in own
