@@ -55,7 +55,16 @@ class Config:
 def _name(value: Any) -> str:
     if isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 250:
         return value
-    raise ValueError(f"is {value!r:.80}. Give a name in quotes, and save the file as UTF-8.")
+    raise ValueError(
+        f"is {value!r:.80}. Give a printable name in quotes, and save the file as UTF-8."
+    )
+
+
+def _kind(value: Any) -> str:
+    kind = _name(value).strip().lower()
+    if kind in ("topic", "direct", "fanout", "headers") or kind.startswith("x-"):
+        return kind
+    raise ValueError(f'is {value!r:.80}. Give "topic", "direct", "fanout" or "headers".')
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -89,7 +98,7 @@ KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "amqp.url": ("address", address.parse),
     "amqp.qos": ("qos", _number(0, 65_535)),
     "amqp.exchange.name": ("exchange", _name),
-    "amqp.exchange.kind": ("kind", _name),
+    "amqp.exchange.kind": ("kind", _kind),
     "amqp.exchange.durable": ("exchange_durable", _flag),
     "amqp.exchange.auto_delete": ("exchange_auto_delete", _flag),
     "amqp.exchange.internal": ("internal", _flag),

@@ -29,7 +29,7 @@ class File:
             last = f"line {len(self.text.splitlines())}, the last"
             raise Misconfigured(
                 f"{path} is not valid TOML: {str(error).replace('end of document', last)}. "
-                'Write each key once, as key = "text" in straight quotes, a number, true or false.'
+                'Write each key once, as key = "text", with plain spaces and straight quotes.'
             ) from None
 
     def mistake(self, key: str, what: str) -> Misconfigured:

@@ -63,10 +63,17 @@ class Reader:
     def _delay(self, arrival: Arrival, asked: directives.Send) -> Delay:
         self.targets.check(asked.target)
         self.inlet.check(asked.target, asked.routing_key)
-        kept = {"routing_key": None, **arrival.kept}
-        kept["routing_key"] = asked.routing_key or kept["routing_key"]
-        about = self.inlet.broker, arrival.id, asked.target, arrival.body
-        stored = Parcel(*about, sent=arrival.sent, **kept).stored()
+        kept = dict(arrival.kept)
+        if asked.routing_key:
+            kept["routing_key"] = asked.routing_key
+        stored = Parcel(
+            broker=self.inlet.broker,
+            id=arrival.id,
+            target=asked.target,
+            body=arrival.body,
+            sent=arrival.sent,
+            **kept,
+        ).stored()
         if len(stored["body"]) + BESIDE_BODY > conf().max_payload:
             try:
                 payload.encoder(forward)((), stored)

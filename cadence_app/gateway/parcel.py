@@ -36,7 +36,7 @@ def read(stored: Mapping[str, Any]) -> Parcel:
     if stored.get("format") != FORMAT:
         raise ValueError(f"This release cannot read format {stored.get('format')!r:.20}. Upgrade.")
     fields = {name: stored[name] for name in Parcel._fields if name in stored}
-    return Parcel(**fields | {"body": b64decode(stored["body"])})
+    return Parcel(**fields)._replace(body=b64decode(stored["body"]))
 
 
 def to_text(raw: bytes) -> str:

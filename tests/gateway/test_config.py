@@ -70,6 +70,7 @@ def test_a_file_loads_as_people_save_it(saved, content):
         ('"held"', "held", "line 16"),
         ('"held"', "“held”", "line 16.*straight quotes"),
         ('"held"', '""', "line 16: amqp.queue.name is ''"),
+        ("noWait = false", 'kind = "topics"', "line 13: amqp.exchange.kind is 'topics'"),
         ("url", "ulr", r"line 8: amqp.ulr is not a setting. Did you mean url, under \[amqp\]"),
         ("auto_ack = true", 'allow = ["a"]', r"line 17: .*Did you mean allow, under \[gateway\]"),
         ("auto_ack = true", "[gateway]\nonly = 1", "line 18: gateway.only is not a setting"),

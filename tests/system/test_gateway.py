@@ -56,8 +56,8 @@ def test_a_delayd_client_gets_its_messages_back_in_due_order_and_unchanged(site,
     client.get(1)
 
     began = time.time()
-    client.send(b"replaced", 700, key="k")
-    client.send(b"cancelled", 700, key="c")
+    client.send(b"replaced", 1900, key="k")
+    client.send(b"cancelled", 1900, key="c")
     for delay in 1000, 10, 500:
         client.send(b"%d" % delay, delay)
     client.send(b"1500", 1500, key="k")
@@ -294,7 +294,7 @@ def test_amqps_trusts_only_a_known_certificate(site):
 
 
 def test_sigterm_in_a_flood_loses_and_repeats_nothing(site, client):
-    gateway = start_gateway(site)
+    gateway = start_gateway(site, toml="[amqp]\nqos = 3")
     gateway.freeze()
     client.channel.tx_select()
     for number in range(5000):
@@ -304,7 +304,7 @@ def test_sigterm_in_a_flood_loses_and_repeats_nothing(site, client):
     wait_for(lambda: rows(site), "the first row", interval=0.001)
     gateway.send(signal.SIGTERM)
     assert gateway.wait() == 0
-    assert 0 < (left := client.depth("delayd")) == 5000 - len(rows(site)), left
+    assert 0 < client.depth("delayd") == 5000 - len(rows(site))
     assert not client.channel.basic_get("delayd")[0].redelivered
 
 

@@ -62,9 +62,9 @@ def _properties(data: bytes) -> dict[str, Any]:
         if flags & 0x8000 >> bit:
             form = NUMBERS.get(kind) or LENGTHS[kind]
             (value,), at = unpack_from(form, data, at), at + calcsize(form)
-            if kind in LENGTHS:
-                value, at = data[at : at + value], at + value
             found[name] = value
+            if kind in LENGTHS:
+                found[name], at = data[at : at + value], at + value
     return found
 
 

@@ -1,5 +1,6 @@
 """manage.py cadence gateway [-c FILE] [--broker amqp|sqs]"""
 
+import os
 import signal
 import time
 from argparse import ArgumentParser
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from django.core.management.base import CommandError
+from django.core.management.base import BaseCommand, CommandError
 
 from cadence_app.gateway import config, service
 from cadence_app.gateway.amqp import address
@@ -22,6 +23,10 @@ DELAYDS_FILE = Path("/etc/delayd.toml")
 
 class Gateway(Subcommand):
     help = "Take messages from AMQP or SQS and send them on later, as delayd does."
+
+    def __init__(self, command: BaseCommand) -> None:
+        super().__init__(command)
+        self._flush = command.stdout.flush
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = parser.add_argument
@@ -46,11 +51,15 @@ class Gateway(Subcommand):
                     value = shown[name]
                     self.write(f"{key} = {list(value) if isinstance(value, tuple) else value}")
             return
-        gateway = service.Gateway(settings, new_inlet, self.write, _toucher(options["alive"]))
+        gateway = service.Gateway(settings, new_inlet, self._say, _toucher(options["alive"]))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: gateway.stop())
         gateway.run()
         self.write("Stopped.")
+
+    def _say(self, text: str) -> None:
+        self.write(text)
+        self._flush()  # It writes so little that a pipe would show nothing until it stops.
 
     def _amqp(self, settings: Config) -> Callable[[Config], Inlet]:
         assert settings.address
@@ -75,6 +84,8 @@ class Gateway(Subcommand):
 
 
 def _toucher(path: Path | None) -> Callable[[], None]:
+    if path and not os.access(path.parent, os.W_OK):
+        raise CommandError(f"--alive is {path}, but {path.parent} is no directory to write in.")
     next_at = 0.0
 
     def touch() -> None:
