@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import cache
 from typing import Any, Protocol
 
@@ -18,7 +18,7 @@ class Carrier(Protocol):
         """A value that Celery's JSON can hold, or None if there is nothing to carry."""
 
     def restore(self, value: Any) -> AbstractContextManager[Any]:
-        """A block in which that value holds."""
+        """A block in which that value holds, or none does if it is None."""
 
 
 class Variable:
@@ -33,7 +33,8 @@ class Variable:
 
     @contextmanager
     def restore(self, value: Any) -> Iterator[None]:
-        token = self.variable.set(value)
+        # In an empty context the variable has its default.
+        token = self.variable.set(Context().run(self.capture) if value is None else value)
         try:
             yield
         finally:
@@ -70,5 +71,5 @@ def restore(texts: set[str | None], stack: ExitStack) -> None:
             "Add it, or map it to None to do without it."
         )
     for name, path in paths.items():
-        if path and name in values:
-            stack.enter_context(carrier(path).restore(values[name]))
+        if path:  # Also with nothing to restore, or what the last run left would hold in this one.
+            stack.enter_context(carrier(path).restore(values.get(name)))

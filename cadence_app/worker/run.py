@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
@@ -11,11 +11,13 @@ from typing import Any
 from billiard.common import terminate_handler_fired
 from celery import Task
 from celery.exceptions import Retry
+from django.db import Error
 
 from cadence_app import carried, clock, events, payload, running
 from cadence_app.carried import context
 from cadence_app.conf import conf
-from cadence_app.models import State
+from cadence_app.line import line
+from cadence_app.models import DelayedCall, State
 from cadence_app.models.attempts import Ending
 from cadence_app.models.statements import Started
 from cadence_app.worker import endings
@@ -67,7 +69,7 @@ class Run:
         run = current_run.set(self)
         leases.hold(self.held)
         try:
-            if conf().tracing or any(map(attrgetter("context"), self.calls)):
+            if conf().tracing or conf().context or any(map(attrgetter("context"), self.calls)):
                 return self._carrying(trace, request)
             return self._traced(trace)
         finally:
@@ -134,10 +136,24 @@ class Run:
         return again
 
     def _tell_of_success(self, calls: list[Started]) -> None:
-        duration = clock.to_timedelta(clock.now() - self.began)
+        duration = clock.to_timedelta(took := clock.now() - self.began)
+        if took >= conf().lease:
+            with suppress(Error):
+                calls = self._not_taken_back(calls)
         for call in calls:
             about = call.id, self.name, call.due_at, call.attempt
             lateness = clock.to_timedelta(self.began - call.due_at)
             events.tell(
                 events.outcome("done", self.alias, about, lateness=lateness, duration=duration)
             )
+
+    def _not_taken_back(self, calls: list[Started]) -> list[Started]:
+        """A run that lost its lease has had another outcome."""
+        with line(self.alias) as using:
+            rows = DelayedCall.objects.using(using).filter(
+                pk__in=[call.id for call in calls],
+                version=self.version,
+                state__in=(State.RUNNING, State.DONE),
+            )
+            own = set(map(str, rows.values_list("pk", flat=True)))
+        return [call for call in calls if call.id in own]

@@ -35,6 +35,16 @@ def test_it_is_restored_an_hour_later_and_then_cleared(timeline, seen):
     assert tenant.get(None) is None
 
 
+def test_a_call_with_none_sees_neither_the_last_run_s_nor_the_test_s_own(timeline, seen):
+    actions["careless"] = lambda _: tenant.set("left behind")
+    for label in ("a", "careless", "b"):
+        arm(act.s(label))
+    with as_tenant("ambient"):
+        timeline.advance(HOUR)
+        assert tenant.get() == "ambient"
+    assert seen == [("a", None), ("b", None)]
+
+
 def test_it_reaches_retries_and_the_calls_that_a_target_arms(timeline, seen):
     def fail_and_then_arm(_):
         if len(runs) == 1:

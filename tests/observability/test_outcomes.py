@@ -91,6 +91,14 @@ def test_a_lost_worker_and_a_loop(committing, heard):
     assert kinds(heard) == ["retrying", "done", "done", "refused", "done"]
 
 
+@pytest.mark.parametrize(("sweeping", "kind"), [(True, "failed"), (False, "done")])
+def test_a_long_run_is_done_only_if_it_was_not_taken_back(timeline, heard, sweeping, kind):
+    actions["a"] = lambda _: (timeline.advance if sweeping else timeline.jump)(2 * MINUTE)
+    arm(act.s("a"), NOW, attempts=1)
+    timeline.run_due()
+    assert (kinds(heard), states()) == ([kind], {kind: 1})
+
+
 def test_a_schedule_s_skips_and_misses(timeline, heard):
     actions["a"] = lambda _: timeline.jump(HOUR + MINUTE)
     hourly(act.s("a"))
