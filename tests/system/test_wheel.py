@@ -27,5 +27,5 @@ def test_the_wheel_holds_the_whole_library_and_nothing_else(tmp_path):
     assert held >= {
         "cadence_app/py.typed",
         "cadence_app/migrations/0001_initial.py",
-        "cadence_app/templates/admin/cadence_app/delayedcall/change_list.html",
+        "cadence_app/templates/cadence/list.html",
     }
