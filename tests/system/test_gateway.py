@@ -55,9 +55,10 @@ def test_a_delayd_client_gets_its_messages_back_in_due_order_and_unchanged(site,
     client.send(b"warm")
     client.get(1)
 
+    client.send(b"replaced", HOUR, key="k")
+    client.send(b"cancelled", HOUR, key="c")
+    reach(site, done=1, pending=2)  # In one batch with what follows, they would get no row.
     began = time.time()
-    client.send(b"replaced", 1900, key="k")
-    client.send(b"cancelled", 1900, key="c")
     for delay in 1000, 10, 500:
         client.send(b"%d" % delay, delay)
     client.send(b"1500", 1500, key="k")

@@ -89,9 +89,10 @@ def test_a_delayd_client_gets_its_messages_back_in_due_order_and_unchanged(site,
     site.sweeper(), site.worker(concurrency=1), start_gateway(site, *SQS)
     client.send(text := ' <é> \U0001f600 "\\u0000" &amp;\r\n\t')
     assert client.get(1)[0]["Body"] == text
-    began = time.time()
     client.send("replaced", HOUR, key="k")
     client.send("cancelled", HOUR, key="c")
+    reach(site, done=1, pending=2)  # In one batch with what follows, they would get no row.
+    began = time.time()
     for delay in "1000", 10, "500":
         client.send(str(delay), delay)
     client.send("1500", 1500, key="k")
