@@ -13,7 +13,7 @@ from typing import Any
 from cadence_app import clock
 from cadence_app.conf import conf
 from cadence_app.dispatch import broker
-from cadence_app.gateway import arming
+from cadence_app.gateway import arming, heap
 from cadence_app.gateway.clerk import Clerk
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed
@@ -65,6 +65,7 @@ class Gateway:
 
     def run(self) -> None:
         broker.prepare()  # Or the first message that is near would wait for it.
+        heap.freeze()
         while not self.stopping:
             try:
                 with closing(self.new_inlet(self.config)) as inlet:
@@ -100,8 +101,10 @@ class Gateway:
                 malformed[arrival] = f"It cannot be read: {error!r:.200}"
         if orders:
             send_near = self._store(list(orders.values()), partial(inlet.hold, arrivals))
-            self.clerk.submit(send_near).add_done_callback(_note_failure)
-            inlet.acknowledge(list(orders))
+            try:
+                inlet.acknowledge(list(orders))  # First: the broker sends no more until then.
+            finally:
+                self.clerk.submit(send_near).add_done_callback(_note_failure)
         for arrival, reason in malformed.items():
             log.warning("A message goes to the queue %r: %s", self.config.dead_letters, reason)
             inlet.bury(arrival, reason)
