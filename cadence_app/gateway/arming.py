@@ -26,7 +26,8 @@ def arm(orders: Sequence[Order]) -> Callable[[], None]:
     connection = connections[alias]
     if doubtful := [order for order in keyed if order.doubtful]:
         store(connection).atomically(connection, partial(_unless_overtaken, alias, doubtful))
-    _write(alias, [order for order in keyed if not order.doubtful])
+    if certain := [order for order in keyed if not order.doubtful]:
+        _write(alias, certain)
     _, plain = store_many(order.delay for order in orders if order.delay and not order.slot)
     return partial(_send_near, alias, plain or near.Commit(alias), keyed)
 

@@ -122,10 +122,13 @@ class AmqpInlet(Inlet):
             self.connection.collect(socket_timeout=0.1)
 
     def _read(self, patience: float) -> None:
+        connection, most = self.channel.connection, min(self.prefetch, MOST)
         with suppress(TimeoutError):
-            self.connection.drain_events(timeout=patience)
-            while len(self._arrived) < min(self.prefetch, MOST):
-                self.connection.drain_events(timeout=0)
+            connection.drain_events(timeout=patience)
+            # Once for them all: py-amqp would change the socket's mode twice for each frame.
+            with connection.transport.having_timeout(0):
+                while len(self._arrived) < most:
+                    connection.drain_events()
         self.connection.heartbeat_check()
 
     def _on_message(self, message: Any) -> None:

@@ -5,6 +5,7 @@ end the connection before the message could be acknowledged, and again at every 
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from struct import calcsize, pack, unpack_from
 from typing import Any
 
@@ -84,6 +85,7 @@ class Unreadable:
         return "a value that cannot be decoded"
 
 
+@lru_cache(maxsize=64)  # Neighbours mostly have the same target, and often the same delay.
 def value(entry: bytes) -> Any:
     try:
         (table,), _ = serialization.loads("F", pack(">I", len(entry)) + entry, 0)
