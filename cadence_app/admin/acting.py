@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 NAMED = 200
 #: Of more, the confirmation shows these few.
 EXAMPLES = 10
+#: In a confirmation: for each call, its id and how often its key had been armed.
+ARMINGS = "armings"
 
 
 class Act:
@@ -43,23 +45,40 @@ class Act:
         operation, every = self._operation, self._admin.get_queryset(self._request)
         # Newest first: of calls with one key, only the first to be replayed can be.
         rows = list(every.filter(pk__in=ids).order_by(f"-{self._admin.made_at}", "-pk"))
+        seen = self._armings(rows)
+        same = [row for row in rows if row.pk not in seen or row.armings == seen[row.pk]]
+        chosen = every.filter(pk__in=[row.pk for row in same])
+        missed = operation.missed + "; or armed again under its key" * (len(same) < len(rows))
         if not self._form.is_valid():
-            return self._confirmation(rows, sum(map(operation.suits, rows)), ids=ids)
+            count = operation.count(chosen)
+            return self._confirmation(rows, chosen, count, ids=ids, armings=seen, missed=missed)
         values, changed = self._form.cleaned_data, []
         try:
             # One by one, as a count would not say which.
-            for row in rows:
-                if operation.apply(every.filter(pk=row.pk), values):
+            for row in same:
+                as_shown = {ARMINGS: seen[row.pk]} if row.pk in seen else {}
+                if operation.apply(every.filter(pk=row.pk, **as_shown), values):
                     changed.append(row)
         finally:
             history.record_each(self._request, changed, f"{operation.record('', values)}.")
-        halted = []
-        if operation.also and (left := [row.pk for row in rows if row not in changed]):
-            halted = list(every.filter(pk__in=left, state__in=operation.also, halted=True))
-            history.record_each(self._request, halted, "Cancelled while running: no retry.")
-        note = f" {len(halted):,} running will not be retried." if halted else ""
-        self._report(len(changed), len(set(ids)), operation.missed, note)
+        halted = list(self._running(chosen, halted=True))
+        history.record_each(self._request, halted, "Cancelled while running: no retry.")
+        warnings = operation.warnings(every.filter(pk__in=[row.pk for row in changed]), values)
+        self._report(len(changed), len(set(ids)), missed, len(halted), warnings)
         return None
+
+    def _armings(self, rows: list[Any]) -> dict[UUID, int]:
+        """As they were first shown. A call that replaces another under its key has the same id."""
+        try:
+            pairs = (text.split(":") for text in self._request.POST.getlist(ARMINGS))
+            shown = {UUID(pk): int(count) for pk, count in pairs}
+        except ValueError:
+            raise BadRequest("The confirmation is garbled.") from None
+        return {row.pk: shown.get(row.pk, row.armings) for row in rows if hasattr(row, ARMINGS)}
+
+    def _running(self, rows: Rows, halted: bool) -> Rows:
+        states = self._operation.also
+        return rows.filter(state__in=states, halted=halted) if states else rows.none()
 
     def _on_all(self, matching: Rows) -> HttpResponse | None:
         request, operation, shown = self._request, self._operation, as_of(self._request)
@@ -68,40 +87,50 @@ class Act:
         if not self._form.is_valid():
             if len(some := list(rows[: NAMED + 1])) <= NAMED:
                 return self.on_ids([row.pk for row in some])
-            count = rows.filter(state__in=operation.states).count()
+            count = operation.count(rows)
             hidden = {"select_across": 1, AS_OF: shown, "counted": count}
             return self._confirmation(
-                some[:EXAMPLES], count, ids=[some[0].pk], hidden=hidden, selection=selection
+                some[:EXAMPLES], rows, count, ids=[some[0].pk], hidden=hidden, selection=selection
             )
         counted = request.POST.get("counted", "")
         if not counted.isdecimal() or len(counted) > 18:
             raise BadRequest("The confirmation lacks its count.")
+        # First, as the change may take them out of the filter.
+        warnings = operation.warnings(rows, self._form.cleaned_data)
         changed = operation.apply(rows, self._form.cleaned_data)
-        text = self._report(changed, int(counted), f"{operation.missed}; or no longer a match")
+        halted = self._running(rows, halted=True).count()
+        missed = f"{operation.missed}; or no longer a match"
+        text = self._report(changed, int(counted), missed, halted, warnings)
         title = operation.done.format(self._amount(changed))
         history.record_all(request, self._admin.model, title, f"{text} Selected by {selection}.")
         return None
 
-    def _confirmation(self, rows: list[Any], count: int, **more: Any) -> HttpResponse:
-        operation = self._operation
+    def _confirmation(self, rows: list[Any], chosen: Rows, count: int, **more: Any) -> HttpResponse:
+        operation, running = self._operation, self._running(chosen, halted=False).count()
         context = {
             "title": f"{operation.doing.format(self._amount(count))}?",
             "operation": operation,
             "form": self._form,
             "count": f"{count:,}",
-            "possible": any(map(operation.offered, rows)) or bool(count),
+            "running": running and f"{running:,}",
+            "possible": bool(count or running),
             "unsuited": 0 if "selection" in more else len(rows) - count,
             "table": self._admin.table(self._request, rows, actions=False),
             "back": self._back,
         }
         return self._admin.page(self._request, "confirm", context | more)
 
-    def _report(self, changed: int, expected: int, why: str, note: str = "") -> str:
-        text = f"{self._operation.record(self._amount(changed), self._form.cleaned_data)}."
+    def _report(
+        self, changed: int, expected: int, why: str, halted: int, warnings: list[str]
+    ) -> str:
+        said = [f"{self._operation.record(self._amount(changed), self._form.cleaned_data)}."]
+        said += warnings
         if (late := expected - changed) > 0:
-            text += f" Too late for {late:,}: {why}."
-        level = messages.SUCCESS if changed and late <= 0 else messages.WARNING
-        self._admin.message_user(self._request, text + note, level)
+            said.append(f"Too late for {late:,}: {why}.")
+        if halted:
+            said.append(f"{halted:,} running will not be retried.")
+        level = messages.SUCCESS if changed and len(said) == 1 else messages.WARNING
+        self._admin.message_user(self._request, text := " ".join(said), level)
         return text
 
     def _amount(self, count: int) -> str:

@@ -1,26 +1,24 @@
-"""What the admins of calls and of schedules share: rows are read-only, and operations confirm."""
+"""The pages that calls and schedules share: the list, a row's own, and an operation's."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.contrib.admin.utils import label_for_field, lookup_field, unquote
+from django.contrib.admin.utils import label_for_field, lookup_field
 from django.core.exceptions import BadRequest, PermissionDenied
-from django.db import router
-from django.db.models import Q
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.csrf import csrf_protect
 
-from cadence_app import databases, health
-from cadence_app.admin import display, plans
+from cadence_app import health
+from cadence_app.admin import display
+from cadence_app.admin.access import ReadOnlyAdmin
 from cadence_app.admin.acting import Act
 from cadence_app.admin.links import Links
 from cadence_app.admin.listing import Listing
@@ -28,93 +26,22 @@ from cadence_app.admin.operations import Operation
 from cadence_app.admin.paging import CappedPaginator, Rows
 from cadence_app.models import DelayedCall, Schedule
 
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
-else:
-    ModelAdmin = admin.ModelAdmin
 
-
-class CadenceAdmin(ModelAdmin):
+class CadenceAdmin(ReadOnlyAdmin):
     noun: str
     made_at: str
     operations: tuple[Operation, ...]
     #: The columns of a table on any other page than the list.
     brief: tuple[str, ...]
-    #: Columns that may be large or private, and that no list needs.
-    unlisted: tuple[str, ...]
 
     change_list_template = "cadence/list.html"
     list_per_page = 50
-    search_fields = ("id", "key", "owner")
-    search_help_text = "An id, a key or an owner (orders.order:17). End with * for a prefix."
     # Any other order, a full count or a facet would read the whole table.
     ordering = ("-id",)
     sortable_by = ()
     paginator = CappedPaginator
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
-
-    # Permissions.
-
-    def may(self, request: HttpRequest, verb: str) -> bool:
-        permission = f"{self.opts.app_label}.{verb}_{self.opts.model_name}"
-        return self.has_view_permission(request) and request.user.has_perm(permission)
-
-    def allowed(self, request: HttpRequest) -> list[Operation]:
-        return [each for each in self.operations if self.may(request, each.name)]
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
-
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        # Django allows any column, and `?payload__contains=` would spell out the arguments.
-        return any(lookup == getattr(each, "parameter_name", None) for each in self.list_filter)
-
-    # Rows.
-
-    def database(self, request: HttpRequest) -> str:
-        """Never a replica, which may not have what has just been done."""
-        named = request.GET.get("database")
-        if named and named not in databases.aliases():
-            raise Http404("No calls are kept in that database.")
-        return named or router.db_for_write(self.model)
-
-    def get_queryset(self, request: HttpRequest) -> Rows:
-        return super().get_queryset(request).using(self.database(request)).defer(*self.unlisted)
-
-    def get_search_results(
-        self, request: HttpRequest, queryset: Rows, search_term: str
-    ) -> tuple[Rows, bool]:
-        if not search_term:
-            return queryset, False
-        if (term := search_term.strip()).endswith(plans.ANYTHING):
-            prefix = term.removesuffix(plans.ANYTHING)
-            return queryset.filter(Q(key__startswith=prefix) | Q(owner__startswith=prefix)), False
-        match = Q()
-        for text in dict.fromkeys([search_term, term]):
-            match |= Q(key=text) | Q(owner=text)
-        with suppress(ValueError):
-            match |= Q(pk=UUID(term))
-        return queryset.filter(match), False
-
-    def row(self, request: HttpRequest, object_id: str) -> Any:
-        """With every column, read at one moment. None if there is none."""
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        try:
-            pk = UUID(unquote(object_id))
-        except ValueError:
-            return None
-        row = self.get_queryset(request).defer(None).filter(pk=pk).first()
-        if row and not self.has_view_permission(request, row):
-            raise PermissionDenied
-        return row
 
     # Columns.
 
@@ -236,6 +163,9 @@ class CadenceAdmin(ModelAdmin):
         return HttpResponseRedirect(str(self.links(request).to(self.model, "changelist")))
 
     # Operations.
+
+    def allowed(self, request: HttpRequest) -> list[Operation]:
+        return [each for each in self.operations if self.may(request, each.name)]
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         actions = super().get_actions(request)

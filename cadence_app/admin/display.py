@@ -19,7 +19,7 @@ UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
 def viewers_zone(request: HttpRequest) -> tzinfo:
-    """The one that the project activated for this user, or else the browser's, or the site's."""
+    """The active one if it is not the site's, or else the browser's, or else the site's."""
     current, named = timezone.get_current_timezone(), request.COOKIES.get(ZONE_COOKIE)
     if named and current == timezone.get_default_timezone():
         with suppress(InvalidCall):

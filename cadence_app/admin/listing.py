@@ -3,9 +3,8 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ChangeList
-from django.core.paginator import InvalidPage, Paginator
+from django.core.paginator import Paginator
 from django.http import HttpRequest
 
 from cadence_app.admin import paging
@@ -43,13 +42,12 @@ class Listing(ChangeList):
         self.result_count = len(found)
         self.multi_page = self.result_count > self.list_per_page
         self.can_show_all = self.result_count <= self.list_max_show_all
-        try:
-            if self.show_all and self.can_show_all:
-                self.result_list = found[0 : self.result_count]
-            else:
-                self.result_list = self.paginator.page(self.page_num).object_list
-        except InvalidPage:
-            raise IncorrectLookupParameters from None
+        if self.show_all and self.can_show_all:
+            self.result_list = found[0 : self.result_count]
+        else:
+            # Pages vanish as calls run. An error would lose the filter, and any confirmed action.
+            page = self.paginator.get_page(self.page_num)
+            self.page_num, self.result_list = page.number, page.object_list
         self.show_full_result_count, self.full_result_count = False, None
         self.show_admin_actions = True
         named = self.params.get("database")

@@ -9,11 +9,15 @@ from django.db.models import Q
 from cadence_app import clock
 from cadence_app.admin import display
 from cadence_app.admin.forms import RescheduleForm
+from cadence_app.admin.paging import Rows
 from cadence_app.admin.plans import WAITING
-from cadence_app.models import ScheduleState, State
+from cadence_app.models import DelayedCall, Schedule, ScheduleState, State, transitions
 from cadence_app.models.states import REPLAYABLE
+from cadence_app.schedules.plan import CATCH_UP
 
 ACTIVE, PAUSED, _ = ScheduleState.values
+#: Within every database's limit on parameters.
+IDS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +44,21 @@ class Operation:
     def label(self) -> str:
         return self.doing.replace(" {}", "")
 
+    @property
+    def reaches_reused_keys(self) -> bool:
+        """A row keeps its age when its key is used again, so `within_reach` cannot tell."""
+        return self.states != REPLAYABLE
+
     def suits(self, row: Any) -> bool:
-        if self.name == "replay" and row.expires_at and clock.instant(row.expires_at) < clock.now():
-            return False
-        return row.state in self.states and not (self.name == "end" and row.declared)
+        return row.state in self.states
+
+    def count(self, rows: Rows) -> int:
+        """How many it would change."""
+        return rows.filter(state__in=self.states).count()
+
+    def warnings(self, rows: Rows, values: dict[str, Any]) -> list[str]:
+        """What it does to some of them that the operator may not have meant."""
+        return []
 
     def offered(self, row: Any) -> bool:
         return self.suits(row) or (row.state in self.also and not row.halted)
@@ -58,6 +73,48 @@ class Operation:
         """Such as "Rescheduled 3 calls to …", or without the rows."""
         text = self.done.format(rows) if rows else self.done.replace(" {}", "")
         return f"{text} to {display.stamp(values['at'])}" if "at" in values else text
+
+
+class Reschedule(Operation):
+    def warnings(self, rows: Rows, values: dict[str, Any]) -> list[str]:
+        waiting, at = rows.filter(state__in=self.states).order_by(), values["at"]
+        expired = waiting.filter(expires_at__lt=at).count()
+        occurrences = waiting.filter(Q(expires_at=None) | Q(expires_at__gte=at))
+        ids = occurrences.filter(schedule_id__isnull=False).values_list("schedule_id", flat=True)
+        sooner = Schedule.objects.using(rows.db).filter(next_at__lte=at).exclude(missed=CATCH_UP)
+        counts = {
+            "will be dropped, having expired by then": expired,
+            "will fail unstarted, as the schedule's next occurrence comes first": (
+                _count_among(sooner, "pk", list(ids))
+            ),
+        }
+        return [f"{count:,} {fate}." for fate, count in counts.items() if count]
+
+
+class Replay(Operation):
+    def suits(self, row: Any) -> bool:
+        expired = row.expires_at and clock.instant(row.expires_at) < clock.now()
+        return super().suits(row) and not expired
+
+    def count(self, rows: Rows) -> int:
+        """One for each key, unless a call is waiting under it."""
+        calls = rows.filter(transitions.replay(clock.now()).where).order_by()
+        slots = list(set(calls.filter(slot__isnull=False).values_list("slot", flat=True)))
+        taken = _count_among(DelayedCall.objects.using(rows.db).waiting(), "slot", slots)
+        return calls.filter(slot__isnull=True).count() + len(slots) - taken
+
+
+class End(Operation):
+    def suits(self, row: Any) -> bool:
+        return super().suits(row) and not row.declared
+
+    def count(self, rows: Rows) -> int:
+        return super().count(rows.filter(declared_at=None))
+
+
+def _count_among(rows: Rows, column: str, values: list[Any]) -> int:
+    parts = (values[start : start + IDS] for start in range(0, len(values), IDS))
+    return sum(rows.filter(**{f"{column}__in": part}).count() for part in parts)
 
 
 STARTED = "already started or finished"
@@ -83,7 +140,7 @@ ON_CALLS = (
         states=WAITING,
         missed=STARTED,
     ),
-    Operation(
+    Reschedule(
         name="reschedule",
         method="reschedule",
         doing="Reschedule {}",
@@ -93,7 +150,7 @@ ON_CALLS = (
         missed=STARTED,
         form=RescheduleForm,
     ),
-    Operation(
+    Replay(
         name="replay",
         method="replay",
         doing="Replay {}",
@@ -127,7 +184,7 @@ ON_SCHEDULES = (
         missed="not paused",
         since="created_at",
     ),
-    Operation(
+    End(
         name="end",
         method="unschedule",
         doing="End {}",

@@ -14,11 +14,11 @@ from cadence_app.conf import conf
 from cadence_app.health.backlogs import POSTPONED
 from cadence_app.health.regions import ranks_of
 from cadence_app.models import DelayedCall, Schedule, State
+from cadence_app.models.transitions import NEVER
 from cadence_app.models.unsuccessful import UNSUCCESSFUL
 
 WAITING = (State.PENDING, State.SENT)
 LIVE: tuple[str, ...] = (*WAITING, State.RUNNING)
-NEVER = 2**62
 #: A key or owner that ends so in a search is a prefix.
 ANYTHING = "*"
 
@@ -27,7 +27,9 @@ def ranks(alias: str) -> list[int]:
     return sorted({*conf().regions, *ranks_of(DelayedCall, alias)})
 
 
-def live(calls: Rows, state: str, rank: int, start: int = clock.EARLIEST, end: int = NEVER) -> Rows:
+def live(
+    calls: Rows, state: str, rank: int, start: int = clock.EARLIEST, end: int = NEVER.value
+) -> Rows:
     """Those that the sweep must look at within then."""
     within = calls.filter(region=rank, state=state, wake_at__gte=start, wake_at__lte=end)
     return within.order_by("wake_at")

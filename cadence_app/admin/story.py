@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from cadence_app import clock
 from cadence_app.admin import history, privacy
 from cadence_app.admin.display import amount, span, stamp, when
+from cadence_app.admin.plans import WAITING
 from cadence_app.conf import conf
 from cadence_app.models import DelayedCall, State
 from cadence_app.models.states import Lane
@@ -27,14 +28,14 @@ class Event(NamedTuple):
 
 def is_late(call: DelayedCall) -> bool:
     since = clock.instant(max(call.due_at, call.armed_at))
-    return call.state in (State.PENDING, State.SENT) and clock.now() - since > conf().patience
+    return call.state in WAITING and clock.now() - since > conf().patience
 
 
 def summary(call: DelayedCall) -> str:
     tries = amount(call.attempt, "attempt")
+    if call.state in WAITING:
+        return _waiting(call)
     match call.state:
-        case State.PENDING | State.SENT:
-            return _waiting(call)
         case State.RUNNING:
             halted = " It was cancelled meanwhile, so it will not be retried." * call.halted
             return f"Attempt {call.attempt} is running on {call.worker}.{halted}"
@@ -85,8 +86,10 @@ def events(call: DelayedCall, inspect: bool) -> list[Event]:
         tone = "" if call.finished_at else "pending"
         found.append(Event(call.due_at, "Due again" if again else "Due", tone))
     past = json.loads(call.history or "[]")
-    found += [_attempt(entry, inspect) for entry in past]
-    recorded = {datetime.fromisoformat(entry["started_at"]) for entry in past}
+    inherited = _inherited(call, past)
+    found[:0] = [_attempt(entry, inspect, " of a replaced call") for entry in past[:inherited]]
+    found += [_attempt(entry, inspect) for entry in past[inherited:]]
+    recorded = {datetime.fromisoformat(entry["started_at"]) for entry in past[inherited:]}
     if call.attempt and call.started_at and call.started_at not in recorded:
         late = call.started_at - max(call.due_at, call.armed_at)
         note = f"On {call.worker}, {f'{span(late)} late' if late else 'on time'}."
@@ -103,9 +106,19 @@ def events(call: DelayedCall, inspect: bool) -> list[Event]:
     return sorted(found, key=lambda event: event.at)
 
 
-def _attempt(entry: dict[str, Any], inspect: bool) -> Event:
+def _inherited(call: DelayedCall, past: list[dict[str, Any]]) -> int:
+    """How many are of calls that this one replaced under its key, whose row it has taken over."""
+    if call.armings == 1:
+        return 0
+    own = call.attempt - (call.state in (State.RUNNING, State.DONE))
+    earlier = past[: max(len(past) - own, 0)]
+    return sum(datetime.fromisoformat(entry["started_at"]) <= call.armed_at for entry in earlier)
+
+
+def _attempt(entry: dict[str, Any], inspect: bool, whose: str = "") -> Event:
     start, end = (datetime.fromisoformat(entry[name]) for name in ("started_at", "ended_at"))
     note = f"On {entry['worker']}, after {span(end - start)}."
     # An entry does not say whether its reason is an exception's or a refusal's.
     error = entry["reason"] if inspect else privacy.error_name(entry["reason"], raised=False)
-    return Event(start, f"Attempt {entry['attempt']} did not succeed", "failed", note, error)
+    title = f"Attempt {entry['attempt']}{whose} did not succeed"
+    return Event(start, title, "" if whose else "failed", note, error)

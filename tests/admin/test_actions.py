@@ -19,6 +19,7 @@ from tests.admin.support import (
     words,
 )
 from tests.sample.tasks import echo, fail, labels, note
+from tests.schedules.support import hourly
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, row, start_and_die, state, states
 
 TWO_DAYS = {"after_0": "2", "after_1": "days"}
@@ -82,7 +83,7 @@ def test_replay_leaves_out_what_cannot_be_replayed(operator, timeline):
     newer, waiting = failed(timeline, "newer", key="k"), arm(note.s("a"))
 
     confirmation = choose(operator, "replay", [older, newer, waiting])
-    assert "Too late for 1 of those below" in words(confirmation)
+    assert "Too late for 2 of those below" in words(confirmation)
     assert "Replayed 1 call. Too late for 2" in words(confirm(operator, confirmation))
     timeline.run_due()
     assert labels() == ["older", "newer", "newer"]
@@ -222,3 +223,96 @@ def test_a_queryset_reschedules_its_waiting_calls(timeline):
     assert DelayedCall.objects.reschedule(after=HOUR) == 1
     timeline.advance(HOUR)
     assert labels() == ["a", "b"]
+
+
+def said(response):
+    [message] = response.context["messages"]
+    return message.level_tag, str(message)
+
+
+def test_an_action_is_carried_out_though_its_page_has_vanished(operator, timeline):
+    arm_many(50, after=MINUTE)
+    arm_many(51, after=DAY)
+    url = f"{LIST}?state=pending&p=3"
+    confirmation = choose(operator, "cancel", operator.get(url).context["cl"].result_list, url)
+    timeline.advance(MINUTE)
+
+    done = confirm(operator, confirmation)
+    assert said(done) == ("success", "Cancelled 1 call.")
+    assert [call.state for call in done.context["cl"].result_list] == ["pending"] * 50
+
+
+def test_emptying_the_last_page_leads_to_the_one_before(operator):
+    arm_many(101)
+    url = f"{LIST}?state=pending&p=3"
+    rows = operator.get(url).context["cl"].result_list
+    done = confirm(operator, choose(operator, "cancel", rows, url))
+    assert (done.context["cl"].page_num, done.context["cl"].result_count) == (2, 100)
+
+
+@pytest.mark.parametrize("verb", ["cancel", "run", "reschedule"])
+def test_a_call_that_replaced_the_one_shown_is_left_alone(operator, verb):
+    confirmation = choose(operator, verb, [arm(note.s("old"), key="k"), arm(note.s("a"), key="l")])
+    newer = arm(echo.s("new"), DAY, key="k")
+    if verb == "reschedule":
+        confirmation = confirm(operator, confirmation, after_0="x")
+
+    _, text = said(confirm(operator, confirmation, **TWO_DAYS))
+    assert " 1 call" in text
+    assert "Too late for 1: already started or finished; or armed again under its key." in text
+    assert (state(newer), row(newer).due_at) == ("pending", newer.due_at)
+
+
+def test_garbled_armings_are_a_bad_request(operator):
+    form = {"confirmed": 1, "armings": "x"}
+    assert operator.post(doing(arm(note.s("a")), "cancel"), form).status_code == 400
+
+
+def test_select_all_warns_that_it_reaches_a_replaced_call(operator, timeline, small):
+    calls = [arm(note.s(n), key=f"k{n}") for n in range(4)]
+    confirmation = choose(operator, "cancel", calls[:1], everything=True)
+    assert "replaced under its key meanwhile is not new" in words(confirmation)
+    timeline.jump(SECOND)
+    arm(echo.s(), key="k0")
+    confirm(operator, confirmation)
+    assert states() == {"cancelled": 4}
+
+
+@pytest.mark.parametrize("select_all", [False, True])
+def test_a_new_time_at_which_calls_cannot_start_is_reported(operator, timeline, small, select_all):
+    hourly(key="superseded")
+    hourly(key="caught up", missed="catch_up", overlap="queue")
+    timeline.advance(HOUR - SECOND)
+    for lasts in (DAY, 3 * DAY):
+        arm(note.s("a"), MINUTE, expires=timeline.now + lasts)
+    url, calls = f"{LIST}?due=next-hour", DelayedCall.objects.all()
+
+    confirmation = choose(operator, "reschedule", calls, url, select_all)
+    level, text = said(confirm(operator, confirmation, **TWO_DAYS))
+    assert (level, text.startswith("Rescheduled 4 calls")) == ("warning", True)
+    assert "1 will be dropped, having expired by then. 1 will fail unstarted" in text
+    moved = list(calls)
+    timeline.advance(2 * DAY)
+    assert sorted(map(state, moved)) == ["done", "done", "dropped", "failed"]
+
+
+def test_select_all_tells_of_the_running_calls_that_it_halts(operator, timeline, small):
+    arm_many(4)
+    running = arm(note.s("a"), NOW)
+    timeline.sweep()
+    start_and_die(timeline, timeline.messages[0])
+
+    confirmation = choose(operator, "cancel", [running], everything=True)
+    assert "1 running will not be retried." in words(confirmation)
+    text = "Cancelled 4 calls. 1 running will not be retried."
+    assert said(confirm(operator, confirmation)) == ("warning", text)
+    assert history()[0][1].startswith(text)
+
+
+@pytest.mark.parametrize("select_all", [False, True])
+def test_a_replay_is_counted_once_for_each_free_key(operator, timeline, small, select_all):
+    calls = [failed(timeline, key=key) for key in ("k", "k", "k", "taken", None)]
+    arm(note.s("a"), key="taken")
+    confirmation = choose(operator, "replay", calls, everything=select_all)
+    assert confirmation.context["title"] == "Replay 2 calls?"
+    assert "Replayed 2 calls." in words(confirm(operator, confirmation))

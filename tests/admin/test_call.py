@@ -87,3 +87,16 @@ def test_it_links_to_an_owner_that_the_user_may_see(staff):
     for owner in ("gone.model:1", "orders.customer@other:1", "sample.document:1", "odd"):
         DelayedCall.objects.update(owner=owner)
         assert f"<dd>{owner}</dd>" in staff("view", "view_customer").get(page(call)).text
+
+
+def test_the_attempts_of_a_replaced_call_are_not_its_own(operator, timeline):
+    arm(fail.s("old"), NOW, key="k", backoff=HOUR)
+    timeline.run_due()
+    call = arm(fail.s("new"), NOW, key="k", attempts=1)
+    timeline.run_due()
+
+    events = operator.get(page(call)).context["events"]
+    assert [(event.title, event.error) for event in events if event.error] == [
+        ("Attempt 1 of a replaced call did not succeed", "ValueError: bad old"),
+        ("Attempt 1 did not succeed", "ValueError: bad new"),
+    ]

@@ -169,3 +169,13 @@ def test_the_list_says_so_until_a_sweep_runs(viewer, timeline):
     assert "Start Celery beat" in words(viewer.get(LIST))
     timeline.sweep()
     assert "errornote" not in viewer.get(LIST).text
+
+
+@pytest.mark.parametrize(
+    ("active", "shown"), [("Asia/Tokyo", "Asia/Tokyo"), ("UTC", "Europe/Paris")]
+)
+def test_an_activated_zone_wins_unless_it_is_the_sites(viewer, settings, active, shown):
+    settings.TIME_ZONE = "UTC"
+    viewer.cookies["cadence_zone"] = "Europe/Paris"
+    with timezone.override(active):
+        assert str(viewer.get(LIST).context["zone"]) == shown
