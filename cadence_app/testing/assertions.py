@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, Unpack
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
@@ -52,7 +53,7 @@ class Assertions:
 
     @property
     def raised(self) -> list[Raised]:
-        """Every exception that has left a target, in order."""
+        """Every exception with which an attempt has ended, in order."""
         return list(self._watch.raised)
 
     # What is to come.
@@ -128,7 +129,9 @@ class Assertions:
         """No call has started, whatever came of it."""
         wanted = Wanted(target, filters)
         wanted.where("that started", lambda call: call.attempt > 0)
-        self._expect("call", wanted, self._history.calls(), 0)
+        calls = [*(call for call, _ in self._watch.attempts), *self._history.calls()]
+        if found := list({call.pk: call for call in calls if wanted.matches(call)}.values()):
+            raise self._failure("call", wanted, 0, len(found), [tables.calls("Started", found)])
 
     def assert_dropped(
         self, target: Target | None = None, *, times: int = 1, **filters: Unpack[Filters]
@@ -176,11 +179,12 @@ class Assertions:
         **filters: Unpack[Filters],
     ) -> BaseException:
         """Some attempt has raised `error`, whatever followed. Those so far are then expected."""
-        wanted, calls = Wanted(target, filters), self._history.calls()
+        wanted = Wanted(target, filters)
         self._raising(wanted, error)
-        raised = self._raised_by(list(filter(wanted.matches, calls)), error)
+        attempts = [call for call, _ in self._watch.attempts]
+        raised = self._raised_by(list(filter(wanted.matches, attempts)), error)
         if not raised:
-            self._expect("call", wanted, calls, 1)
+            raise self._unexpected("call", wanted, 1, 0)
         self._watch.known.update(raised)
         return raised[-1].exception
 
@@ -200,15 +204,19 @@ class Assertions:
         kinds = error if isinstance(error, tuple) else (error,)
         if not all(isinstance(kind, type) for kind in kinds):
             raise TypeError(f"error is {error!r:.80}. Give a class, such as ValueError.")
-        raised = [each for each in self._watch.raised if isinstance(each.exception, error)]
-        ids = {call_id for each in raised for call_id in each.call_ids}
+        armings = {_arming(call) for call, _ in self._attempts_raising(error)}
         names = " or ".join(kind.__name__ for kind in kinds)
-        wanted.where(f"that raised {names}", lambda call: call.pk in ids)
+        wanted.where(f"that raised {names}", lambda call: _arming(call) in armings)
 
     def _raised_by(self, calls: Sequence[DelayedCall], error: ErrorType) -> list[Raised]:
-        ids = {call.pk for call in calls}
-        theirs = (each for each in self._watch.raised if not ids.isdisjoint(each.call_ids))
-        return [each for each in theirs if isinstance(each.exception, error)]
+        armings = set(map(_arming, calls))
+        return [each for call, each in self._attempts_raising(error) if _arming(call) in armings]
+
+    def _attempts_raising(self, error: ErrorType) -> list[tuple[DelayedCall, Raised]]:
+        attempts = self._watch.attempts
+        return [
+            (call, each) for call, each in attempts if each and isinstance(each.exception, error)
+        ]
 
     def _ended(self, state: State, wanted: Wanted, times: int) -> list[DelayedCall]:
         calls = [call for call in self._history.calls() if call.state == state]
@@ -220,7 +228,9 @@ class Assertions:
         found = list(filter(wanted.matches, calls))
         if len(found) == times:
             return found
+        raise self._unexpected(noun, wanted, times, len(found))
 
+    def _unexpected(self, noun: str, wanted: Wanted, times: int, found: int) -> AssertionError:
         def nearest_first(call: DelayedCall) -> tuple[bool, bool]:
             """A table is cut short, and must not lose the rows that the assertion is about."""
             return not wanted.matches(call), wanted.task not in (None, call.task)
@@ -229,7 +239,7 @@ class Assertions:
         shown = [tables.calls("Armed", armed)]
         if rest := [call for call in reversed(self._history.calls()) if call.finished_at]:
             shown.append(tables.calls("Ended", sorted(rest, key=nearest_first)))
-        raise self._failure(noun, wanted, times, len(found), shown)
+        return self._failure(noun, wanted, times, found, shown)
 
     def _expect_schedules(self, wanted: Wanted, times: int) -> list[Schedule]:
         schedules = self._history.schedules()
@@ -246,6 +256,11 @@ class Assertions:
         expected = f"{times or 'no'} {noun}{'s' if times > 1 else ''}{wanted}"
         parts = [f"Expected {expected}, but found {found or 'none'}.", *shown, self._watch.report()]
         return AssertionError("\n\n".join(filter(None, parts)))
+
+
+def _arming(call: DelayedCall) -> tuple[UUID, int]:
+    """A call that replaces another under its key has the same id."""
+    return call.pk, call.armings
 
 
 def _waiting(target: Target | None, filters: Filters) -> Wanted:

@@ -1,22 +1,21 @@
 """Keeps the exceptions of targets, which Cadence records and retries, where a test can see them."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from traceback import TracebackException
-from typing import Any
 from uuid import UUID
 
 import celery
-from celery import signals
 from celery.exceptions import Retry
+from django.db import Error
 
 from cadence_app import clock
 from cadence_app.errors import Refused
-from cadence_app.worker.run import current_run
+from cadence_app.models import DelayedCall
+from cadence_app.worker.run import Run, watchers
 
 __unittest = __tracebackhide__ = True
 
@@ -26,7 +25,7 @@ MOST_SHOWN = 5
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Raised:
-    """An exception that left a target."""
+    """An exception with which an attempt ended."""
 
     task: str
     #: One, unless the target takes batches.
@@ -41,37 +40,35 @@ class Watch:
         self.raised: list[Raised] = []
         #: Those that an assertion has expected, or that the developer has been shown.
         self.known: set[Raised] = set()
+        #: Each call as it was in an attempt that did not succeed, and what that raised. The row
+        #: forgets the attempt when it is replayed, or replaced under its key.
+        self.attempts: list[tuple[DelayedCall, Raised | None]] = []
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        # Celery tells bound methods apart by their function alone, and timelines can be nested.
-        def note(sender: Any, **_: Any) -> None:
-            self._note(sender)
-
-        for signal in (signals.task_retry, signals.task_failure):
-            signal.connect(note, weak=False)
+        watchers.append(self._note)
         try:
             yield
         finally:
-            for signal in (signals.task_retry, signals.task_failure):
-                signal.disconnect(note)
+            watchers.remove(self._note)
 
-    def _note(self, task: Any) -> None:
-        # The signals' own arguments are copies, made fit for pickling.
-        run, error = current_run.get(), sys.exception()
-        if isinstance(error, Retry):
-            error = error.exc
-        if run is None or run.task.name != task.name or len(task.request_stack) > 1:
-            return  # A plain task, run eagerly.
-        if isinstance(error, BaseException) and not isinstance(error, Refused):
-            raised = Raised(
-                task=task.name,
-                call_ids=tuple(UUID(call.id) for call in run.calls),
-                at=clock.to_datetime(clock.now()),
-                exception=error,
-                traceback=_traceback(error),
-            )
-            self.raised.append(raised)
+    def _note(self, run: Run, errors: dict[str, BaseException | None]) -> None:
+        by_call: dict[UUID, Raised] = {}
+        for error in {id(each): each for each in errors.values()}.values():
+            cause = (error.exc or error) if isinstance(error, Retry) else error
+            if cause is not None and not isinstance(cause, Refused):
+                raised = Raised(
+                    task=run.task.name,
+                    call_ids=tuple(UUID(pk) for pk, each in errors.items() if each is error),
+                    at=clock.to_datetime(clock.now()),
+                    exception=cause,
+                    traceback=_traceback(cause),
+                )
+                self.raised.append(raised)
+                by_call |= dict.fromkeys(raised.call_ids, raised)
+        with suppress(Error):  # The target may have broken the test's transaction.
+            calls = DelayedCall.objects.using(run.alias).filter(pk__in=list(errors))
+            self.attempts += [(call, by_call.get(call.pk)) for call in calls]
 
     def explain(self, error: BaseException) -> None:
         """A target's exception is the likely cause of the test's own."""

@@ -12,7 +12,7 @@ from cadence_app import clock, local, times
 from cadence_app.conf import conf
 from cadence_app.dispatch.sweep import sweep
 from cadence_app.local import LocalBroker, Message
-from cadence_app.testing import agenda, declarations
+from cadence_app.testing import agenda, commits, declarations
 from cadence_app.testing.assertions import Assertions
 from cadence_app.testing.wanted import Target
 from cadence_app.worker import inline
@@ -115,7 +115,7 @@ class Timeline(Assertions):
         """Hand one message to a worker, whatever its time, even if it was delivered before."""
         if message in self.messages:
             self.messages.remove(message)
-        inline.deliver(message)
+        _deliver([message])
 
     aadvance = sync_to_async(advance)
     aadvance_to = sync_to_async(advance_to)
@@ -139,8 +139,8 @@ class Timeline(Assertions):
     def _deliver_ready(self) -> bool:
         taken = set(ready := self._ready())
         self.messages[:] = [each for each in self.messages if each not in taken]
-        for message in agenda.in_due_order(ready):
-            inline.deliver(message)
+        if ready:
+            _deliver(agenda.in_due_order(ready))
         return bool(ready)
 
     def _next_event(self, waking: int) -> int:
@@ -159,6 +159,12 @@ class Timeline(Assertions):
         """Otherwise a sweep would publish to the project's real broker."""
         if local.timeline_broker is None:
             raise RuntimeError("This timeline is not open. Write `with Timeline() as timeline:`.")
+
+
+def _deliver(messages: list[Message]) -> None:
+    with commits.as_in_a_worker():
+        for message in messages:
+            inline.deliver(message)
 
 
 def _endless() -> RuntimeError:

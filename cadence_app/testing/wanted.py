@@ -10,7 +10,7 @@ from celery.canvas import Signature
 from django.db import models, router
 from kombu.utils import json
 
-from cadence_app import targets
+from cadence_app import payload, targets
 from cadence_app.models.call import StoredSignature
 from cadence_app.owners.delays import owner_of
 from cadence_app.testing import tables
@@ -22,9 +22,10 @@ Target: TypeAlias = Task | Signature | str
 
 
 class Filters(TypedDict, total=False):
-    key: str
-    owner: models.Model
-    name: str
+    #: For these three, None means that it has none.
+    key: str | None
+    owner: models.Model | None
+    name: str | None
     queue: str
     remote: bool
 
@@ -59,12 +60,45 @@ class Wanted:
             self.task = name = task_name(target, filters.get("remote", False))
             self._tests.append(lambda row: targets.current_name(row.task) == name)
             if isinstance(target, Signature):
-                text = tables.invocation(name, target.args, target.kwargs)
-                self.where(f"of {text}", lambda row: _has_arguments(row, name, target))
+                self._like(name, target, filters.get("remote", False))
             else:
                 self._words.append(f"of {name}")
         for column, value in filters.items():
-            self.equal(column, _owner(value) if column == "owner" else value)
+            if value is None:
+                self._lacking(column)
+            else:
+                self.equal(column, _owner(value) if column == "owner" else value)
+
+    def _like(self, name: str, signature: Signature, remote: bool) -> None:
+        """One that no call could have is an error, as a mistyped name is."""
+        text = tables.invocation(name, signature.args, signature.kwargs)
+        task = None if remote else targets.find(name)
+        shape = targets.shape(len(signature.args), *signature.kwargs)
+        if task is not None and (misfit := targets.misfit(task, shape)):
+            raise ValueError(
+                f"{text} does not fit the task: {misfit}. For any arguments, give the task "
+                "itself; for any one, mock.ANY."
+            )
+        self.where(f"of {text}", lambda row: _has_arguments(row, name, signature))
+        for option, value in signature.options.items():
+            if value is not None:
+                self._with_option(option, value)
+
+    def _with_option(self, option: str, value: object) -> None:
+        if option in (*payload.TIMING, *payload.IDENTITY):
+            raise ValueError(f"The signature sets {option}, which no call has. Leave it out.")
+        if option == "queue":
+            self.equal("queue", getattr(value, "name", value))
+        else:
+            self.where(
+                f"with {option} {value!r}",
+                lambda row: _same(value, json.loads(row.options or "{}").get(option)),
+            )
+
+    def _lacking(self, column: str) -> None:
+        if column in ("queue", "remote"):
+            raise TypeError(f"{column} is None, which it is for no call. Leave it out.")
+        self.where(f"with no {column}", lambda row: getattr(row, column) is None)
 
     def where(self, words: str, test: Callable[[Any], bool]) -> None:
         self._words.append(words)

@@ -28,6 +28,20 @@ from cadence_app.worker.ledger import ledger, record_or_owe
 log = logging.getLogger(__name__)
 
 current_run: ContextVar["Run | None"] = ContextVar("cadence_run", default=None)
+#: Timelines. Each is shown a run before its end is recorded, with the exception, if any, of each
+#: call that did not simply succeed.
+watchers: list[Callable[["Run", dict[str, BaseException | None]], None]] = []
+
+
+class _WatchedCall(BatchedCall):
+    """A verdict keeps only the text of its exception."""
+
+    __slots__ = ("errors",)
+    errors: dict[str, BaseException]
+
+    def fail(self, exc: BaseException) -> None:
+        super().fail(exc)
+        self.errors[self._id] = exc
 
 
 class Run:
@@ -43,7 +57,9 @@ class Run:
         self.verdicts: dict[str, Ending] = {}
         #: The task has used `retry()`, so its own policy holds in place of `attempts`.
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
+        self._errors: dict[str, BaseException] = {}
         self._retry: Ending | None = None
+        self._retried_for: BaseException | None = None
         self._ended = False
         self._pid = os.getpid()
         self._span: Any = None
@@ -54,8 +70,13 @@ class Run:
         for call in sorted(self.calls, key=attrgetter("due_at", "id")):
             try:
                 args, kwargs = payload.decode(call.payload)
-                batch.append(BatchedCall(call, args, kwargs, self.verdicts))
+                batch.append(
+                    (_WatchedCall if watchers else BatchedCall)(call, args, kwargs, self.verdicts)
+                )
+                if isinstance(batch[-1], _WatchedCall):
+                    batch[-1].errors = self._errors
             except Exception as error:
+                self._errors[call.id] = error
                 ending = endings.failure(error, State.FAILED)
                 self.verdicts[call.id] = ending._replace(whole_run=False)
         return batch
@@ -110,6 +131,7 @@ class Run:
 
     def retry(self, retry: Retry, options: dict[str, Any]) -> None:
         self._retry = endings.of_retry(self.task, retry, options)
+        self._retried_for = retry if self._retry.state == State.FAILED else retry.exc
 
     def end(self, error: BaseException | None) -> bool:
         """Record the end, the first time only. True if a call may run again."""
@@ -119,6 +141,7 @@ class Run:
         common = self._retry or (error and endings.of_error(error, self.celery_decides))
         done, again = self.calls, False
         if common or self.verdicts:
+            self._show(self._retried_for if self._retry else error, whole_run=bool(common))
             done = []
             for call in self.calls:
                 if ending := self.verdicts.get(call.id, common):
@@ -134,6 +157,11 @@ class Run:
             if events.is_heard("done"):
                 self._tell_of_success(done)
         return again
+
+    def _show(self, error: BaseException | None, whole_run: bool) -> None:
+        for watcher in watchers:
+            errors = {call.id: error for call in self.calls if whole_run}
+            watcher(self, errors | self._errors)
 
     def _tell_of_success(self, calls: list[Started]) -> None:
         duration = clock.to_timedelta(took := clock.now() - self.began)

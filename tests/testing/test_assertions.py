@@ -5,9 +5,12 @@ from uuid import uuid4
 
 import pytest
 from celery import signature
+from celery.exceptions import Reject
 
 from cadence_app import Delay, Refused, cancel, delay_many, periodic, schedule
+from cadence_app.models import DelayedCall
 from cadence_app.testing import Timeline
+from tests.observability.carriers import as_tenant
 from tests.sample import tasks
 from tests.sample.models import Document
 from tests.support import DAY, HOUR, MINUTE, NOW, arm, raises
@@ -89,6 +92,47 @@ def test_a_mistake_in_an_assertion_does_not_pass_for_absence(timeline):
         timeline.assert_ran(times=0)
     arm(signature("billing.charge", args=[7]), remote=True)
     timeline.assert_armed(signature("billing.charge", args=[7]), remote=True)
+
+
+def test_a_signature_that_no_call_could_have_is_an_error(timeline):
+    for assertion in (timeline.assert_not_armed, timeline.assert_not_run):
+        with pytest.raises(ValueError, match=r"note\(\) does not fit"):
+            assertion(tasks.note.s())
+    with pytest.raises(ValueError, match="sets countdown"):
+        timeline.assert_not_armed(tasks.note.s(7).set(countdown=5))
+    arm(tasks.batch.s("a", 2))
+    timeline.assert_armed(tasks.batch.s("a", 2))
+
+
+def test_the_options_that_a_signature_sets_are_compared(timeline):
+    arm(signed := tasks.note.s(7).set(queue="other", priority=3, headers={"a": 1}))
+    for same in (signed, tasks.note.s(7), tasks.note.s(7).set(queue="other", headers=ANY)):
+        timeline.assert_armed(same)
+    for option in ({"queue": "mail"}, {"priority": 4}, {"time_limit": 5}):
+        assert "found none" in failure(timeline.assert_armed, tasks.note.s(7).set(**option))
+
+
+def test_none_asks_for_a_call_that_has_none(timeline):
+    arm(tasks.note.s(7), key="k")
+    assert "with no key" in failure(timeline.assert_armed, tasks.note, key=None)
+    plain = arm(tasks.note.s(7))
+    assert timeline.assert_armed(tasks.note, key=None, owner=None, name=None) == plain
+    with pytest.raises(TypeError, match="Leave it out"):
+        timeline.assert_not_armed(queue=None)
+
+
+def test_a_run_is_remembered_when_its_call_is_replaced_or_replayed(timeline):
+    arm(tasks.fail.s("replaced"), NOW, key="k")
+    arm(tasks.fail.s("replayed"), NOW, attempts=1)
+    timeline.run_due()
+    arm(tasks.note.s("new"), key="k")
+    assert DelayedCall.objects.replay() == 1
+
+    for label in ("replaced", "replayed"):
+        assert "but found 1" in failure(timeline.assert_not_run, tasks.fail.s(label))
+        assert str(timeline.assert_raised(tasks.fail.s(label))) == f"bad {label}"
+    timeline.assert_not_run(tasks.note)
+    assert "found none" in failure(timeline.assert_raised, tasks.note)
 
 
 def test_each_outcome_has_its_assertion(timeline):
@@ -192,3 +236,34 @@ class TestExceptionsOfTargets:
         timeline.advance(DAY)
         assert set(timeline.raised[0].call_ids) == {call.id for call in calls}
         assert timeline.assert_failed(tasks.batch, error=KeyError) == calls[1]
+
+    @pytest.mark.parametrize("expected", [False, True])
+    @pytest.mark.parametrize(
+        ("task", "tenant", "error"),
+        [
+            (tasks.batch, None, KeyError),
+            (tasks.act, None, Reject),
+            (tasks.note, "enter", LookupError),
+        ],
+        ids=["call.fail", "Reject", "context"],
+    )
+    def test_those_that_celery_does_not_signal(self, db, settings, task, tenant, error, expected):
+        settings.CADENCE = {"CONTEXT": {"tenant": "tests.observability.carriers.Brittle"}}
+        tasks.actions["batch"] = lambda call: call.fail(KeyError("bad"))
+        tasks.actions["act"] = raises(Reject("bad", requeue=False))
+
+        def scenario():
+            with Timeline(strict=True) as timeline:
+                with as_tenant(tenant):
+                    call = arm(task.s(task.name), attempts=1)
+                arm(tasks.batch.s("good"))
+                timeline.advance(DAY)
+                assert [each.call_ids for each in timeline.raised] == [(call.id,)]
+                if expected:
+                    assert timeline.assert_failed(task, error=error) == call
+                    assert type(timeline.assert_raised(task)) is error
+
+        if expected:
+            scenario()
+        else:
+            assert f"{error.__name__}: " in failure(scenario)
