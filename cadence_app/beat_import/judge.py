@@ -12,6 +12,7 @@ from cadence_app.beat_import.rows import Row
 from cadence_app.beat_import.translate import due, instant, translate
 from cadence_app.calls.value import Delay
 from cadence_app.errors import InvalidCall
+from cadence_app.rhythm import NEVER
 
 
 class Action(StrEnum):
@@ -33,7 +34,8 @@ class Verdict(NamedTuple):
     delay: Delay | None = None
 
 
-def judge(row: Row, policy: Policy, now: int) -> Verdict:
+def judge(row: Row, policy: Policy, now: int, rival: Row | None = None) -> Verdict:
+    """A `rival` is another imported row with the same key, under which a call is waiting."""
     if not among(row.task, policy.tasks):
         return Verdict(row, Action.LEAVE if row.enabled else Action.SKIP, "--task leaves it out.")
     if row.token:
@@ -42,9 +44,22 @@ def judge(row: Row, policy: Policy, now: int) -> Verdict:
         if row.enabled:
             return Verdict(row, Action.DISABLE, "It was imported, and then enabled again.")
         return Verdict(row, Action.SKIP, "It has been imported.")
+    verdict = _judge_afresh(row, policy, now, rival)
+    if row.note and verdict.action != Action.IMPORT:
+        still = (
+            f"If the call of its earlier import is waiting, it still runs: its key is {row.key!r}."
+        )
+        return verdict._replace(why=f"{verdict.why} {still}")
+    return verdict
+
+
+def _judge_afresh(row: Row, policy: Policy, now: int, rival: Row | None) -> Verdict:
     if why := _why_dead(row, policy, now):
         return Verdict(row, Action.SKIP, why)
     if why := _why_beat_keeps(row, policy, now):
+        return Verdict(row, Action.LEAVE, why)
+    if rival:
+        why = f"The call of the row {rival.name!r} has its key. Copy it under another name."
         return Verdict(row, Action.LEAVE, why)
     try:
         delay = translate(row, policy)
@@ -58,6 +73,8 @@ def may_be_sent_at(row: Row) -> int:
 
     Beat takes a naive time as UTC, but loads the row only when it is near as a local time.
     """
+    if row.disarmed:
+        return NEVER
     loaded = instant(row.clocked_time, settings.TIME_ZONE or "UTC")
     return max(due(row, "UTC"), loaded - SCHEDULE_SYNC_MAX_INTERVAL * clock.SECOND)
 

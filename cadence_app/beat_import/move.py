@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from cadence_app import clock
 from cadence_app.beat_import import apart, rows
@@ -11,6 +12,7 @@ from cadence_app.beat_import.policy import Policy
 from cadence_app.beat_import.rows import Row
 from cadence_app.calls.bulk import delay_many
 from cadence_app.databases import alias_for
+from cadence_app.models import DelayedCall
 
 
 class TooSlow(Exception):
@@ -31,8 +33,22 @@ def move(policy: Policy) -> Iterator[list[Verdict]]:
 
 
 def _judged(page: list[Row], policy: Policy) -> list[Verdict]:
-    now = clock.now()
-    return [judge(row, policy, now) for row in page]
+    now, rivals = clock.now(), _rivals(page)
+    return [judge(row, policy, now, rivals.get(row.pk)) for row in page]
+
+
+def _rivals(page: list[Row]) -> dict[Any, Row]:
+    """A renamed row keeps its key, and another may be given its old name."""
+    unsure = [row for row in page if row.enabled and (not row.note or row.key != row.natural_key)]
+    calls = DelayedCall.objects.using(alias_for(None)).waiting()
+    keys = calls.filter(key__in=[row.key for row in unsure]).values_list("key", flat=True)
+    holders = rows.noted_under(list(map(str, keys)))
+    return {
+        row.pk: other
+        for other in holders
+        for row in unsure
+        if other.pk != row.pk and other.key == row.key
+    }
 
 
 def _move(page: list[Row], policy: Policy) -> list[Verdict]:

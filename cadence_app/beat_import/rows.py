@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote, unquote
 
 from django.db import connections, router, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
 
@@ -20,7 +21,10 @@ from cadence_app.models.stores import STORES, store
 T = TypeVar("T")
 
 BATCH = 500
-NOTE = re.compile(r"\s*Mov(?:ed|ing) to Cadence \[(?P<digest>\w+)(?: (?P<token>\w+))?\]\.")
+NOTE = re.compile(
+    r"\s*Mov(?:ed|ing) to Cadence "
+    r"\[(?P<digest>\w+) row=(?P<pk>\S+) key=(?P<key>[^\s\]]+)(?: (?P<token>\w+))?\]\."
+)
 
 
 class Row(NamedTuple):
@@ -40,6 +44,7 @@ class Row(NamedTuple):
     one_off: bool
     enabled: bool
     total_run_count: int
+    last_run_at: datetime | None
     description: str | None
     interval_id: Any
     crontab_id: Any
@@ -49,19 +54,33 @@ class Row(NamedTuple):
 
     @property
     def key(self) -> str:
+        """It stays when the row is renamed, so that a change replaces the right call."""
+        return unquote(note["key"]) if (note := self.note) else self.natural_key
+
+    @property
+    def natural_key(self) -> str:
         return f"beat:{self.name}"
 
     @property
     def digest(self) -> str:
         """Tells a row that was merely enabled again from one that now asks for something else."""
-        times = [each and each.isoformat() for each in (self.clocked_time, self.start_time)]
-        return blake2b(
-            repr([self.task, self.args, self.kwargs, times]).encode(), digest_size=6
-        ).hexdigest()
+        # Saving a row in the admin drops microseconds, and turns blanks into nulls.
+        limits = [each and each.replace(microsecond=0) for each in (self.start_time, self.expires)]
+        times = [each and each.isoformat() for each in (self.clocked_time, *limits)]
+        texts = [self.args, self.kwargs, self.headers, self.queue, self.exchange, self.routing_key]
+        terms = [self.task, *(each or None for each in texts), self.priority, self.expire_seconds]
+        return blake2b(repr([terms, times]).encode(), digest_size=6).hexdigest()
 
     @property
     def note(self) -> re.Match[str] | None:
-        return NOTE.search(self.description or "")
+        """Not one that came with a copy of another row."""
+        note = NOTE.search(self.description or "")
+        return note if note and note["pk"] == str(self.pk) else None
+
+    @property
+    def disarmed(self) -> bool:
+        """It has the run that `retire` gave it and no real one, so beat would not send it."""
+        return bool(self.note and self.one_off and self.total_run_count and not self.last_run_at)
 
     @property
     def token(self) -> str | None:
@@ -69,12 +88,13 @@ class Row(NamedTuple):
         return note["token"] if (note := self.note) else None
 
     def noted(self, token: str | None) -> str:
-        note = (
-            f"Moving to Cadence [{self.digest} {token}]."
-            if token
-            else f"Moved to Cadence [{self.digest}]."
-        )
+        about = f"{self.digest} row={self.pk} {_key_in_note(self.key)}"
+        note = f"Moving to Cadence [{about} {token}]." if token else f"Moved to Cadence [{about}]."
         return f"{NOTE.sub('', self.description or '')}\n\n{note}".lstrip("\n")
+
+
+def _key_in_note(key: str) -> str:
+    return f"key={quote(key, safe=':')}"
 
 
 def alias() -> str:
@@ -97,6 +117,15 @@ def pages() -> Iterator[list[Row]]:
     while found := list(rest[:BATCH]):
         yield _with_times(found)
         rest = every.filter(pk__gt=found[-1][0])
+
+
+def noted_under(keys: Sequence[str]) -> list[Row]:
+    """The imported rows that have those keys. It reads every row."""
+    if not keys:
+        return []
+    mentions = Q(*(("description__contains", _key_in_note(key)) for key in keys), _connector=Q.OR)
+    found = _with_times(list(_tasks().filter(mentions).values_list(*Row._fields[:-1])))
+    return [row for row in found if row.note and row.key in keys]
 
 
 def _with_times(found: Sequence[tuple[Any, ...]]) -> list[Row]:
@@ -137,7 +166,7 @@ def retire(rows: Sequence[Row], token: str | None = None) -> None:
     """With a run to its count, beat disables a one-off row that is enabled again, unsent."""
     if rows:
         _tasks().filter(pk__in=[row.pk for row in rows]).update(
-            enabled=False, total_run_count=1, date_changed=timezone.now()
+            enabled=False, total_run_count=1, last_run_at=None, date_changed=timezone.now()
         )
         notes = [PeriodicTask(pk=row.pk, description=row.noted(token)) for row in rows]
         _tasks().bulk_update(notes, ["description"])

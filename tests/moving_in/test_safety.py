@@ -1,5 +1,7 @@
 """A call is live in exactly one place, however often the import is repeated or interrupted."""
 
+from datetime import UTC, datetime
+
 import pytest
 from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
 
@@ -9,6 +11,8 @@ from cadence_app.testing import Timeline
 from tests.moving_in.support import apply, beat_would_send, clocked, enabled
 from tests.sample import tasks
 from tests.support import DAY, HOUR, MINUTE, together
+
+FAR = datetime(2999, 1, 1, tzinfo=UTC)
 
 
 class Crash(BaseException):
@@ -172,3 +176,74 @@ class TestInAnotherDatabase:
         assert "disabled and not armed yet" in apply()
         timeline.advance(MINUTE)
         timeline.assert_armed("billing.charge", remote=True)
+
+
+def imported(timeline, **changes):
+    """A row that is due in a day, changed and enabled after its import."""
+    clocked(after=DAY)
+    apply()
+    if after := changes.pop("after", None):
+        changes["clocked"] = ClockedSchedule.objects.create(clocked_time=timeline.now + after)
+    PeriodicTask.objects.update(enabled=True, **changes)
+
+
+@pytest.mark.parametrize("after", [2 * MINUTE, -MINUTE])
+def test_a_change_is_imported_however_soon_if_beat_would_not_send_it(timeline, after):
+    imported(timeline, after=after)
+    assert "replaces that call" in apply()
+    assert (timeline.assert_armed().due_at, enabled()) == (timeline.now + after, [])
+
+
+def test_a_change_that_beat_may_send_is_left_with_a_word_on_the_old_call(timeline):
+    imported(timeline, after=2 * MINUTE, total_run_count=0)
+    text = apply()
+    assert "beat may send it" in text
+    assert "it still runs: its key is 'beat:row'" in text
+    timeline.jump(2 * MINUTE)
+    assert beat_would_send()
+
+
+def test_a_copy_of_an_imported_row_gets_its_own_call(timeline):
+    clocked()
+    apply()
+    original = PeriodicTask.objects.get()
+    clocked("copy", at=original.clocked.clocked_time, description=original.description)
+    assert "1 imported" in apply()
+    assert sorted(DelayedCall.objects.values_list("key", flat=True)) == ["beat:copy", "beat:row"]
+    assert apply().count("It has been imported") == 2
+
+
+def test_a_renamed_row_replaces_its_own_call(timeline):
+    imported(timeline, name="renamed", args="[1]")
+    assert "replaces that call" in apply()
+    assert timeline.assert_armed() == timeline.assert_armed(tasks.echo.s(1), key="beat:row")
+
+
+def test_a_row_that_takes_over_a_name_does_not_replace_the_others_call(timeline):
+    imported(timeline, name="renamed")
+    clocked(args="[1]")
+    assert "The call of the row 'renamed' has its key" in apply()
+    assert enabled() == ["row"]
+    timeline.assert_armed(tasks.echo.s())
+
+
+def test_any_name_survives_in_the_note(timeline):
+    clocked(name := "a ]. b\n%20 é")
+    apply()
+    PeriodicTask.objects.update(enabled=True, name="plain", args="[1]")
+    apply()
+    assert timeline.assert_armed().key == f"beat:{name}"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"queue": "mail"}, {"exchange": "x"}, {"routing_key": "x"}, {"priority": 0}),
+        *({"headers": '{"a": 1}'}, {"expire_seconds": 60}, {"expires": FAR}),
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_change_of_routing_headers_or_expiry_is_imported(timeline, change):
+    imported(timeline, **change)
+    assert "replaces that call" in apply()
+    assert timeline.assert_armed(queue=change.get("queue", "celery")).armings == 2
