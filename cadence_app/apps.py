@@ -1,7 +1,7 @@
 from importlib import import_module
 from typing import Any
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.db import connections
 from django.db.models.signals import post_migrate
 
@@ -19,7 +19,7 @@ class CadenceConfig(AppConfig):
             "gateway.task",
         ):
             import_module(f"{self.name}.{module}")
-        if self.apps.is_installed("django_celery_beat"):  # A check says so if it is not.
+        if apps.is_installed("django_celery_beat"):  # A check says so if it is not.
             import_module(f"{self.name}.beat_import.apart")
         post_migrate.connect(_finish_schema, sender=self)
 

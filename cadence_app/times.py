@@ -37,7 +37,8 @@ def moment(name: str, value: Any) -> int:
 
 def due(after: Any, at: Any, now: int) -> int:
     if (after is None) == (at is None):
-        raise InvalidCall("Give either after, a timedelta, or at, an aware datetime; not both.")
+        end = "." if after is None else "; not both."
+        raise InvalidCall(f"Give either after, a timedelta, or at, an aware datetime{end}")
     instant = moment("at", at) if after is None else now + elapsed("after", after)
     if not clock.EARLIEST <= instant <= clock.LATEST:
         raise InvalidCall("The due time must lie between the years 1 and 9999.")

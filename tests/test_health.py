@@ -150,3 +150,11 @@ def test_another_database_that_cannot_be_asked_is_reported(timeline, monkeypatch
 def test_a_sweep_dated_by_a_fast_clock_does_not_hide_that_none_runs(timeline):
     Mark.objects.put(marks.sweep(0), clock.now() + 3600 * clock.SECOND)
     assert codes() == ["no_sweep"]
+
+
+def test_status_mentions_a_call_that_is_late_but_not_yet_a_problem(timeline, capsys):
+    arm(note.s("a"), NOW)
+    timeline.jump(seconds=14)
+    timeline.sweep()
+    call_command("cadence", "status")
+    assert "But a call is 14 s late, which is a problem from 30 s." in capsys.readouterr().out

@@ -89,7 +89,10 @@ def _facts(call: DelayedCall, links: Links) -> list[tuple[str, Any]]:
         ("Allowed lateness", "any" if call.overdue is None else span(call.overdue)),
         ("Longest wait", call.max_wait and span(call.max_wait)),
         ("Expires", when(call.expires_at)),
-        ("Attempts", f"{call.attempt:,} started; {call.failures:,} of {call.max_attempts:,} used"),
+        (
+            "Attempts",
+            f"{call.attempt:,} started; {call.failures:,} failed, of {call.max_attempts:,}",
+        ),
         ("First backoff", span(call.backoff)),
     ]
 

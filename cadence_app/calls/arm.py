@@ -16,6 +16,8 @@ from cadence_app.models import DelayedCall
 from cadence_app.models.inserts import insert
 from cadence_app.readonly import require_writable
 
+CELERYS = {"countdown": "after=timedelta(seconds=...)", "eta": "at=..."}
+
 
 def delay(
     signature: Signature,
@@ -29,6 +31,8 @@ def delay(
     `overdue` is the most it may start late; `None` allows any lateness. Raises `InvalidCall`,
     before anything is written, if the call cannot be made as given.
     """
+    for name in CELERYS.keys() & options.keys():
+        raise TypeError(f"delay() takes no {name}. Write {CELERYS[name]}.")
     return arm(Delay(signature, overdue=overdue, key=key, **options))
 
 

@@ -13,13 +13,14 @@ from typing import Any
 from cadence_app import clock
 from cadence_app.conf import conf
 from cadence_app.dispatch import broker
-from cadence_app.gateway import arming, heap
+from cadence_app.gateway import arming
 from cadence_app.gateway.clerk import Clerk
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed
 from cadence_app.gateway.inlet import Arrival, Inlet
 from cadence_app.gateway.orders import Order, Reader
 from cadence_app.gateway.reserved import Targets
+from cadence_app.worker import heap
 
 log = logging.getLogger("cadence_app.gateway")
 

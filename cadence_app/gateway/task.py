@@ -4,15 +4,13 @@ from collections import defaultdict
 from importlib import import_module
 from typing import Any
 
-from celery import Task, shared_task, signals
+from celery import Task, shared_task
 
 from cadence_app import routes
-from cadence_app.gateway import heap, parcel
+from cadence_app.gateway import parcel
 from cadence_app.gateway.parcel import Parcel, Refusals
 from cadence_app.tasks import OWN
 from cadence_app.worker.batch import BatchedCall
-
-signals.worker_init.connect(heap.freeze)
 
 
 class OnOwnQueue(Task):

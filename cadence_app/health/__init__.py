@@ -95,7 +95,8 @@ def _quick(alias: str, late: list[Backlog]) -> Iterator[Problem]:
             "no_sweep",
             f"No sweep has run {when} on the database {alias!r}, so calls are not being sent.",
             "Start Celery beat and a worker, or `manage.py cadence sweep --forever` in place of "
-            "beat. If they are running, their logs say what they cannot reach.",
+            "beat. Beat's first sweep takes a few seconds. After that, their logs say what they "
+            "cannot reach.",
         )
     for backlog in late:
         if backlog.lag > conf().patience and (swept or backlog.state == State.SENT):

@@ -49,7 +49,8 @@ def _misfits(kinds: Counter[tuple[str, str]], what: str, end_them: str) -> Itera
     for name, count in vanished.items():
         yield Problem(
             "vanished_task",
-            f"{count} {what} are for {name}, which is no longer a task.",
+            f"{count} {what} are for {name}, which this process does not have.",
+            "If the task is new, restart this process. "
             f'If it was renamed, add "{name}": "its.new.name" to CADENCE["RENAMED"]. '
             f"Otherwise restore it, or {end_them}.",
         )

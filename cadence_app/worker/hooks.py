@@ -10,7 +10,7 @@ from celery.worker.request import Request
 
 from cadence_app import clock, line
 from cadence_app.conf import conf
-from cadence_app.worker import parent, polling, reconnect
+from cadence_app.worker import heap, parent, polling, reconnect
 from cadence_app.worker.keeper import keeper
 from cadence_app.worker.tracer import GuardedTracer, Trace
 
@@ -51,6 +51,7 @@ Consumer.on_connection_error_after_connected = reconnect.closing_quietly(
     Consumer.on_connection_error_after_connected
 )
 signals.worker_init.connect(polling.outlive_failed_polls)
+signals.worker_init.connect(heap.freeze)
 
 
 @signals.worker_init.connect

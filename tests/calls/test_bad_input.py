@@ -128,3 +128,9 @@ def test_a_change_needs_exactly_one_of_id_and_key(change):
     for args, kwargs in [((), {}), ((call.id,), {"key": "k"}), ((call,), {}), ((7,), {})]:
         with pytest.raises(InvalidCall):
             change(*args, **kwargs)
+
+
+@pytest.mark.parametrize(("celerys", "ours"), [("countdown", "after"), ("eta", "at")])
+def test_celery_s_own_keyword_is_answered_with_ours(celerys, ours):
+    with pytest.raises(TypeError, match=f"takes no {celerys}. Write {ours}="):
+        delay(note.s(1), overdue=None, **{celerys: 5})

@@ -8,7 +8,8 @@ from typing import Any
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
-from cadence_app import health
+from cadence_app import clock, health
+from cadence_app.conf import conf
 from cadence_app.management.subcommands.base import Subcommand, cause
 
 
@@ -49,3 +50,8 @@ class Status(Subcommand):
             write(f"\n{self.style.ERROR(problem.cause)}\nFix: {problem.fix}")
         if status.healthy:
             write(self.style.SUCCESS("Healthy."))
+            if (status.lag_seconds or 0) >= 1:
+                write(
+                    f"But a call is {status.lag_seconds:.0f} s late, which is a problem from "
+                    f"{conf().patience / clock.SECOND:.0f} s. The workers' logs may say why."
+                )

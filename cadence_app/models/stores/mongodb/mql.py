@@ -104,5 +104,6 @@ class Projection:
     def row(self, document: Document) -> Row:
         row = list(map(document.get, self._names))
         for place in self._ids:
-            row[place] = row[place] and dashed(row[place])
+            if digits := row[place]:
+                row[place] = dashed(digits)
         return tuple(row)
