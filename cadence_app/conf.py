@@ -74,7 +74,8 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "CONTEXT": (_carriers, 'a dict of names and dotted paths, {"tenant": "shop.tenants.current"}'),
     "TRACING": (lambda value: isinstance(value, bool), "True or False"),
     "QUEUE": (_name, "a queue name"),
-    "GATEWAY_BROKERS": (_brokers, 'a dict of names and URLs, {"main": "amqp://user:pass@host/"}'),
+    # Named so that Django's error reports mask its URLs.
+    "GATEWAY_SECRETS": (_brokers, 'a dict of names and URLs, {"main": "amqp://user:pass@host/"}'),
     "DATABASES": (
         _list_of(lambda alias: _name(alias) and alias in settings.DATABASES),
         'a list of aliases from DATABASES, such as ["default"]',
@@ -94,7 +95,7 @@ def mistakes() -> Iterator[tuple[str, str]]:
             fix = f"Did you mean {likely[0]!r}?" if likely else f"Use one of {', '.join(RULES)}."
             yield f"CADENCE has the unknown key {key!r}.", fix
         elif not RULES[key][0](value):
-            shown = "malformed" if key == "GATEWAY_BROKERS" else repr(value)  # It has passwords.
+            shown = "malformed" if key == "GATEWAY_SECRETS" else repr(value)  # It has passwords.
             yield f"CADENCE[{key!r}] is {shown}.", f"Make it {RULES[key][1]}."
     region, regions = given.get("REGION", 0), given.get("REGIONS")
     if isinstance(regions, list | tuple) and region not in regions:
@@ -170,7 +171,7 @@ def conf() -> Conf:
         tracing=given.get("TRACING", False),
         queue=given.get("QUEUE"),
         databases=tuple(given["DATABASES"]) if "DATABASES" in given else None,
-        gateway_brokers=given.get("GATEWAY_BROKERS", {}),
+        gateway_brokers=given.get("GATEWAY_SECRETS", {}),
     )
 
 

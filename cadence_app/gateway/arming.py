@@ -13,7 +13,7 @@ from cadence_app.calls.value import Delay
 from cadence_app.databases import alias_for
 from cadence_app.dispatch import near
 from cadence_app.gateway.orders import Order
-from cadence_app.models import DelayedCall, cancels, statements
+from cadence_app.models import DelayedCall, cancels, statements, transitions
 from cadence_app.models.stores import store
 
 
@@ -52,6 +52,16 @@ def _write(alias: str, orders: list[Order]) -> None:
 
 def _unless_overtaken(alias: str, orders: list[Order]) -> None:
     waiting = _lock(alias, orders)
+    # One that is running may yet need a retry, which whatever waits under its key would take away.
+    running = DelayedCall.objects.using(alias).filter(
+        transitions.RUNNING, slot__in=[order.slot for order in orders]
+    )
+    sent: dict[str | None, int | None] = {
+        slot.hex: payload.decode(text)[1].get("sent")
+        for slot, text in running.values_list("slot", "payload")
+        if slot
+    }
+    orders = [order for order in orders if not order.is_older_than(sent.get(order.slot))]
     # A key under which nothing waits has no row to lock, and another gateway may be arming it.
     if first := [order for order in orders if order.delay and order.slot not in waiting]:
         store_many(_keeping(order.delay) for order in first if order.delay)

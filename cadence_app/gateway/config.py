@@ -72,6 +72,8 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def _some_names(value: Any) -> tuple[str, ...]:
+    if any("," in name for name in _names(value)):
+        raise ValueError('has a comma within a name. Write a list, as ["mail", "orders-*"].')
     if names := _names(value):
         return names
     raise ValueError("is empty, so every message would be refused. Add a name, or remove it.")

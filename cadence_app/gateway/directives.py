@@ -37,6 +37,9 @@ class Send(NamedTuple):
 
 def read(given: Mapping[str, Any], received: int) -> Send | Cancel:
     """Raises `Malformed`. A directive that is void counts as absent, and so does an empty key."""
+    given = {
+        name: to_text(each) if isinstance(each, bytes) else each for name, each in given.items()
+    }
     key = _text(given, KEY) or None
     if _cancels(given.get(CANCEL)):
         if key is None:
@@ -67,8 +70,7 @@ def _due(given: Mapping[str, Any], received: int) -> int:
 def _whole(value: Any) -> int | None:
     if type(value) is int:
         return value
-    text = to_text(value) if isinstance(value, bytes) else str(value)
-    if NUMBER.fullmatch(text := text.strip()) and (number := Decimal(text)) == int(number):
+    if NUMBER.fullmatch(text := str(value).strip()) and (number := Decimal(text)) == int(number):
         return int(number)
     return None
 
@@ -105,8 +107,6 @@ def _text(given: Mapping[str, Any], name: str) -> str | None:
     value = given.get(name)
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, bytes):
-        return to_text(value)
     if type(value) is int:
         return str(value)
     raise Malformed(f"{name} is {value!r:.80}. Give a string.")

@@ -10,6 +10,8 @@ from functools import partial
 from math import inf
 from typing import Any
 
+from django.db import DataError
+
 from cadence_app import clock
 from cadence_app.conf import conf
 from cadence_app.dispatch import broker
@@ -24,6 +26,7 @@ from cadence_app.worker import heap
 
 log = logging.getLogger("cadence_app.gateway")
 
+UNSTORABLE = (DataError, UnicodeError)
 TICK_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 10
 
@@ -101,14 +104,27 @@ class Gateway:
                 log.exception("A message cannot be read.")
                 malformed[arrival] = f"It cannot be read: {error!r:.200}"
         if orders:
-            send_near = self._store(list(orders.values()), partial(inlet.hold, arrivals))
-            try:
-                inlet.acknowledge(list(orders))  # First: the broker sends no more until then.
-            finally:
-                self.clerk.submit(send_near).add_done_callback(_note_failure)
+            malformed |= self._keep(inlet, orders, partial(inlet.hold, arrivals))
         for arrival, reason in malformed.items():
             log.warning("A message goes to the queue %r: %s", self.config.dead_letters, reason)
             inlet.bury(arrival, reason)
+
+    def _keep(
+        self, inlet: Inlet, orders: dict[Arrival, Order], hold: Callable[[], None]
+    ) -> dict[Arrival, str]:
+        """Returns those that the database will never take, each with the reason."""
+        try:
+            send_near = self._store(list(orders.values()), hold)
+        except UNSTORABLE as error:
+            if len(orders) == 1:
+                return dict.fromkeys(orders, f"The database cannot store it: {error!r:.200}")
+            alone = [self._keep(inlet, {each: orders[each]}, hold) for each in orders]
+            return {each: reason for refused in alone for each, reason in refused.items()}
+        try:
+            inlet.acknowledge(list(orders))  # First: the broker sends no more until then.
+        finally:
+            self.clerk.submit(send_near).add_done_callback(_note_failure)
+        return {}
 
     def _store(self, orders: list[Order], hold: Callable[[], None]) -> Callable[[], None]:
         """It keeps the messages through an outage, so their delays still count from receipt."""
@@ -124,6 +140,8 @@ class Gateway:
                 job.cancel()
             if (error := job.exception()) is None:
                 return job.result()
+            if isinstance(error, UNSTORABLE):
+                raise error
             log.warning("Messages cannot be stored, and will be tried again: %r", error)
             if self.stopping:
                 raise GaveUp

@@ -1,10 +1,14 @@
 from contextvars import ContextVar
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection, connections
+from django.views.debug import SafeExceptionReporterFilter
 
 from cadence_app import cancel, signals
 from cadence_app.gateway import parcel
+from cadence_app.gateway.amqp import address
 from cadence_app.gateway.clerk import Clerk
 from cadence_app.gateway.errors import Malformed
 from cadence_app.models import DelayedCall
@@ -164,3 +168,34 @@ def test_a_format_from_a_later_release_waits_for_a_later_worker(timeline):
     DelayedCall.objects.update(payload='[[],{"format":2}]')
     timeline.run_due()
     assert "cannot read format 2" in DelayedCall.objects.waiting().get().reason
+
+
+def test_an_older_message_does_not_take_the_retry_of_one_that_is_being_sent(timeline, monkeypatch):
+    def send(_, parcels):
+        take(message(b"old", key="k", sent=10, overtakable=True))
+        return [(each, ConnectionError()) for each in parcels]
+
+    monkeypatch.setattr("cadence_app.gateway.task._send", send)
+    take(message(b"new", delay=0, key="k", sent=20))
+    timeline.run_due()
+    assert (waiting(), DelayedCall.objects.count()) == ([b"new"], 1)
+
+
+def test_a_directive_may_come_as_bytes(timeline):
+    take(message(b"a", key="k"), message(key=b"k", cancel=b"true"))
+    take(message(b"b", delay=None, at=b"2130-01-01T00:00:00Z"))
+    assert waiting() == [b"b"]
+
+
+def test_celery_s_url_is_not_followed_without_its_tls(monkeypatch):
+    found = []
+    for tls in (False, {"ca_certs": "ca.pem"}):
+        conf = SimpleNamespace(broker_write_url="amqp://u:p@broker.invalid//", broker_use_ssl=tls)
+        monkeypatch.setattr(address, "celery_app", partial(SimpleNamespace, conf=conf))
+        found.append(len(list(address.of_celery())))
+    assert found == [1, 0]
+
+
+def test_django_s_error_reports_mask_the_brokers_urls(settings):
+    settings.CADENCE = {"GATEWAY_SECRETS": {"orders": "amqp://u:hunter2@broker.invalid/"}}
+    assert "hunter2" not in str(SafeExceptionReporterFilter().get_safe_settings()["CADENCE"])

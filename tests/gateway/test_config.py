@@ -128,7 +128,7 @@ def test_a_broker_is_named_by_its_host_port_and_virtual_host(url, name):
 
 
 def test_a_worker_finds_each_broker_by_its_name_alone(settings, monkeypatch):
-    settings.CADENCE = {"GATEWAY_BROKERS": {"main": URL, "amqp://old:5672/%2F": f"{URL}moved"}}
+    settings.CADENCE = {"GATEWAY_SECRETS": {"main": URL, "amqp://old:5672/%2F": f"{URL}moved"}}
     monkeypatch.setenv("AMQP_URL", f"{URL}third")
     assert address.name_of(address.parse("amqp://other:user@localhost:1")) == "main"
     names = ["main", "amqp://127.0.0.1:1/%2F", "amqp://old:5672/%2F", "amqp://127.0.0.1:1/third"]
@@ -139,6 +139,6 @@ def test_a_worker_finds_each_broker_by_its_name_alone(settings, monkeypatch):
 
 
 def test_a_malformed_setting_is_not_quoted(settings):
-    settings.CADENCE = {"GATEWAY_BROKERS": URL}
+    settings.CADENCE = {"GATEWAY_SECRETS": URL}
     [(what, _)] = conf.mistakes()
-    assert what == "CADENCE['GATEWAY_BROKERS'] is malformed."
+    assert what == "CADENCE['GATEWAY_SECRETS'] is malformed."

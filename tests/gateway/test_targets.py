@@ -10,7 +10,7 @@ def test_what_is_refused_by_default():
         *("celery", "celery.cadence", "celery.pidbox", "reply.celery.pidbox", "celeryev", "C.dq2"),
         *("celery_delayed_0", "shop_celery_delayed_delivery", "delayd", "delayd-dead"),
     ]
-    assert refused([*names, "mail", "amq.topic", "celeryac"]) == names
+    assert refused([*names, "outbox", "amq.topic", "celeryac"]) == names
 
 
 def test_the_projects_own_queues_and_what_feeds_them_are_refused(celery_conf, monkeypatch):
@@ -27,8 +27,8 @@ def test_the_exchanges_that_feed_the_input_are_refused():
 
 
 def test_an_allow_list_only_narrows():
-    names = ["mail", "mail2", "orders-eu", "celery"]
-    assert refused(names, allow=("mail", "orders-*", "celery")) == ["mail2", "celery"]
+    names = ["outbox", "outbox2", "orders-eu", "celery"]
+    assert refused(names, allow=("outbox", "orders-*", "celery")) == ["outbox2", "celery"]
 
 
 def test_a_reserved_name_can_be_given_up_but_not_the_default_exchange():

@@ -222,7 +222,7 @@ def test_two_brokers_on_one_database_each_get_their_own(
 ):
     with RabbitMQ() as other:
         url = new_database(postgres, template="migrated")
-        cadence = QUICK | {"GATEWAY_BROKERS": {"other": other.url}}
+        cadence = QUICK | {"GATEWAY_SECRETS": {"other": other.url}}
         # The first is also Celery's broker, so nothing more need be said of it.
         site = watch(Deployment.on(url, rabbit, cadence=cadence, env={"AMQP_URL": ""}))
         start_gateway(site), start_gateway(site, toml=f'[amqp]\nurl = "{other.url}"')

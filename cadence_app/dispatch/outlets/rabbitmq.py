@@ -30,6 +30,10 @@ PER_MESSAGE = (spec.Basic.Publish, spec.Exchange.Declare, spec.Queue.Declare, sp
 T = TypeVar("T")
 
 
+class NoQueue(NotTaken):
+    pass
+
+
 class Confirms(Generic[T]):
     """Numbers what is published on a channel as the broker does, and notes its answers.
 
@@ -76,7 +80,7 @@ class Confirms(Generic[T]):
 
     def _unroutable(self, _: Exception, exchange: str, routing_key: str, message: Any) -> None:
         """It comes with no number, and before a confirm that says nothing of it."""
-        error = NotTaken(f"No queue takes the key {routing_key!r} from the exchange {exchange!r}.")
+        error = NoQueue(f"No queue takes the key {routing_key!r} from the exchange {exchange!r}.")
         for number, letter in self.awaited.items():
             if self._is_of(message, letter):
                 self.refused.append((self.awaited.pop(number), error))

@@ -51,6 +51,10 @@ class Address:
         connection.ensure_connection(max_retries=0)
         channel = connection.channel()
         channel.auto_decode = False
+        # Within a frame, py-amqp would retry a read that does not block for ever.
+        transport = channel.connection.transport
+        read = transport._read
+        transport._read = lambda size, initial=True: read(size, True)
         return connection, channel
 
 
@@ -62,7 +66,9 @@ def parse(url: Any) -> Address:
         rest = parts.path + parts.query + parts.fragment
         if "://" in url and url.strip().isprintable() and "@" not in rest:
             return Address(
-                host="127.0.0.1" if host == "localhost" else _checked_host(host),
+                host="127.0.0.1"
+                if host == "localhost" and parts.scheme != "amqps"
+                else _checked_host(host),
                 port=parts.port or usual_port,
                 vhost=unquote(parts.path[1:]) or "/",
                 tls=parts.scheme == "amqps",
@@ -89,12 +95,14 @@ def _among(urls: Iterable[str]) -> Iterator[Address]:
 
 
 def of_celery() -> Iterator[Address]:
-    urls = celery_app().conf.broker_write_url or ()
+    settings = celery_app().conf
+    # Its URL does not show that setting, and followed as it is would send the password in clear.
+    urls = () if settings.broker_use_ssl else settings.broker_write_url or ()
     return _among(urls.split(";") if isinstance(urls, str) else urls)
 
 
 def name_of(address: Address) -> str:
-    """Its name in CADENCE["GATEWAY_BROKERS"], or else its host, port and virtual host."""
+    """Its name in CADENCE["GATEWAY_SECRETS"], or else its host, port and virtual host."""
     for name, url in conf().gateway_brokers.items():
         if str(address) in map(str, _among([url])):
             return name
@@ -108,11 +116,11 @@ def find(name: str) -> Address:
         try:
             return parse(named[name])
         except ValueError as error:
-            raise UnknownBroker(f"CADENCE['GATEWAY_BROKERS'][{name!r}] {error}") from None
+            raise UnknownBroker(f"CADENCE['GATEWAY_SECRETS'][{name!r}] {error}") from None
     for address in (*_among([*named.values(), os.environ.get("AMQP_URL", "")]), *of_celery()):
         if str(address) == name:
             return address
     raise UnknownBroker(
         f"This process has no URL for the gateway's broker, {name}. Give every worker that "
-        f"broker's AMQP_URL, or add {name!r}: URL to CADENCE['GATEWAY_BROKERS']."
+        f"broker's AMQP_URL, or add {name!r}: URL to CADENCE['GATEWAY_SECRETS']."
     )

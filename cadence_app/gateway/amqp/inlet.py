@@ -1,6 +1,7 @@
 """Consumes the input queue."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,6 +13,7 @@ from kombu.entity import PERSISTENT_DELIVERY_MODE
 from uuid_utils import uuid7
 
 from cadence_app import clock
+from cadence_app.dispatch.outlets.rabbitmq import NoQueue
 from cadence_app.gateway import directives
 from cadence_app.gateway.amqp import address, outlet, wire
 from cadence_app.gateway.amqp.publisher import Post
@@ -25,6 +27,7 @@ log = logging.getLogger("cadence_app.gateway")
 BINDING_KEY = "delayd"
 PREFIX = directives.PREFIX.encode()
 WAIT_SECONDS = 0.2
+BURY_AGAIN_SECONDS = 10
 #: What `qos = 0` becomes. Without a limit, an outage would move the whole queue into memory.
 MOST = 500
 SHORT_STRING = 255
@@ -44,6 +47,8 @@ class AmqpInlet(Inlet):
         self.connection, self.channel = self.address.connect(heartbeats=True)
         self._arrived: list[Arrival] = []
         self._unsettled = 0
+        self._unburied: dict[Arrival, str] = {}
+        self._retry_at = 0.0
 
     def open(self) -> None:
         config, channel = self.config, self.channel
@@ -63,8 +68,11 @@ class AmqpInlet(Inlet):
         dead = partial(channel.queue_declare, config.dead_letters)
         _unless_different(dead, durable=True, auto_delete=False)
         channel.basic_qos(0, self.prefetch, False)
-        self._tag = channel.basic_consume(
-            self.queue, exclusive=config.exclusive, callback=self._on_message
+        self._consume()
+
+    def _consume(self) -> None:
+        self._tag = self.channel.basic_consume(
+            self.queue, exclusive=self.config.exclusive, callback=self._on_message
         )
 
     def check(self, target: str, routing_key: str | None) -> None:
@@ -73,6 +81,10 @@ class AmqpInlet(Inlet):
                 raise Malformed(f"{name} is {value!r:.80}. Give up to 255 bytes of printable text.")
 
     def receive(self) -> list[Arrival]:
+        if self._unburied and time.monotonic() > self._retry_at:
+            self._retry_at = time.monotonic() + BURY_AGAIN_SECONDS
+            for arrival, reason in list(self._unburied.items()):
+                self.bury(arrival, reason)
         self._read(0 if self._arrived else WAIT_SECONDS)
         batch, self._arrived = self._arrived[:MOST], self._arrived[MOST:]
         return batch
@@ -104,8 +116,17 @@ class AmqpInlet(Inlet):
         # On another connection: RabbitMQ stops reading from publishers when it is short of room.
         outlet.publish(self.address, [post])
         if post.refusal:
-            raise post.refusal  # The next connection declares the queue again.
-        self.acknowledge([arrival])
+            cannot_hold = self.config.exclusive or len(self._unburied) > MOST
+            if isinstance(post.refusal, NoQueue) or cannot_hold:
+                raise post.refusal  # The next connection declares the queue again.
+            if arrival not in self._unburied:
+                log.error("%r does not take it yet: %s", self.config.dead_letters, post.refusal)
+                self._unburied[arrival], old = reason, self._tag
+                self._consume()  # What the old consumer holds is outside the new one's prefetch.
+                self.channel.basic_cancel(old)
+        else:
+            self._unburied.pop(arrival, None)
+            self.acknowledge([arrival])
         self.hold([])
 
     def last(self) -> list[Arrival]:

@@ -45,6 +45,6 @@ def find(name: str) -> tuple[Any, str]:
         raise UnknownBroker(
             f"The message came from {host}, but this process reaches SQS at {_host(sqs)}. Give "
             f"every worker the gateway's AWS_ENDPOINT_URL, or add {name!r}: endpoint to "
-            "CADENCE['GATEWAY_BROKERS']."
+            "CADENCE['GATEWAY_SECRETS']."
         )
     return sqs, account

@@ -69,7 +69,7 @@ class Gateway(Subcommand):
             self.write(
                 self.style.WARNING(
                     f"Workers send the messages on, and do not read this file. Give each the "
-                    f"URL of {settings.address} as AMQP_URL, or in CADENCE['GATEWAY_BROKERS']."
+                    f"URL of {settings.address} as AMQP_URL, or in CADENCE['GATEWAY_SECRETS']."
                 )
             )
         return AmqpInlet
