@@ -31,7 +31,8 @@ SERVERS = {
     "gunicorn-preload": (f"{GUNICORN} --workers=2 --threads=2 --preload", 2),
     "gunicorn-asgi": (f"{GUNICORN.replace('.wsgi', '.asgi')} --worker-class=asgi --preload", 1),
     "uvicorn": (UVICORN, 0),
-    "uvicorn-workers": (f"{UVICORN} --workers=2 --timeout-worker-healthcheck=60", 2),
+    # A worker that exits between uvicorn's ping and its answer is waited for that long.
+    "uvicorn-workers": (f"{UVICORN} --workers=2 --timeout-worker-healthcheck=20", 2),
     "prefork": (f"{WORKER} --concurrency=2", 2),
     "threads": (f"{WORKER} --pool=threads", 0),
     "solo": (f"{WORKER} --pool=solo", 0),
