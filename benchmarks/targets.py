@@ -49,7 +49,7 @@ class Target:
             return self._outcome(median(ours), ours)
         peer = min(self.peers, key=lambda figure: median(result.values(*figure)))
         theirs, compare = result.values(*peer), sub if self.difference else truediv
-        by_round = list(map(compare, ours, theirs))
+        by_round = list(map(compare, ours, theirs, strict=False))
         return self._outcome(compare(median(ours), median(theirs)), by_round, peer)
 
     def _outcome(self, value: float, by_round: list[float], peer: Figure | None = None) -> Outcome:

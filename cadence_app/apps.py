@@ -13,9 +13,9 @@ class CadenceConfig(AppConfig):
     def ready(self) -> None:
         # Each registers itself with Django or Celery.
         for module in (
-            *("checks", "tasks", "dispatch.checks", "dispatch.near", "dispatch.beat"),
-            *("worker.hooks", "worker.prefetch", "schedules.hooks", "process.workers"),
-            "carried.checks",
+            *("checks.project", "tasks", "checks.broker", "dispatch.on_commit", "dispatch.beat"),
+            *("worker.hooks", "worker.prefetch", "dispatch.scheduler.due", "process.workers"),
+            "checks.propagation",
             "gateway.task",
         ):
             import_module(f"{self.name}.{module}")
@@ -25,6 +25,6 @@ class CadenceConfig(AppConfig):
 
 
 def _finish_schema(using: str, **_: Any) -> None:
-    stores = import_module("cadence_app.models.stores")  # Models cannot be imported any sooner.
-    if connections[using].vendor in stores.STORES:
-        stores.store(connections[using]).finish_schema(connections[using])
+    stores = import_module("cadence_app.storage.backends")  # Models cannot be imported any sooner.
+    if connections[using].vendor in stores.BACKENDS:
+        stores.get_backend(connections[using]).finish_schema(connections[using])

@@ -6,7 +6,7 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest
 
-from cadence_app.readonly import read_only
+from cadence_app.core.readonly import read_only
 
 
 class ReadOnlyMiddleware:

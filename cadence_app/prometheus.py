@@ -14,11 +14,13 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from cadence_app import clock, databases, health, signals
-from cadence_app.conf import conf
+from cadence_app import health, signals
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.dispatch import marks
 from cadence_app.health.backlogs import backlogs
 from cadence_app.models import Mark
+from cadence_app.storage import databases
 
 SECONDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 1800)
 

@@ -26,7 +26,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def cadence_timeline(request: pytest.FixtureRequest, db: None) -> Iterator["Timeline"]:
+def cadence_timeline(request: pytest.FixtureRequest, db: None) -> Iterator[Timeline]:
     """An open, strict `cadence_app.testing.Timeline`. The mark of the same name gives options."""
     from cadence_app.testing import Timeline
 
@@ -62,7 +62,7 @@ def _lack(config: pytest.Config) -> str | None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     """A target's exception fails the test itself, and not its teardown."""
     timeline = item.stash.get(TIMELINE, None)
     if timeline is None:

@@ -113,7 +113,7 @@ class Deployment:
     def sweeper(self) -> Process:
         return self._start(self._name("sweeper"), "django", "cadence", "sweep", "--forever")
 
-    def caller(self) -> "Caller":
+    def caller(self) -> Caller:
         """Start a process that arms and cancels, and return a proxy for it."""
         name = self._name("caller")
         address = str(self.directory / f"{name}.socket")

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def wait_for(
+def wait_for[T](
     condition: Callable[[], T | None], what: str, *, timeout: float = 60, interval: float = 0.05
 ) -> T:
     """Return the first true value of `condition()`, or raise `TimeoutError` naming `what`."""

@@ -14,7 +14,7 @@ T = TypeVar("T")
 RETRY_SECONDS = 10
 
 
-def atomic(function: Callable[P, T]) -> Callable[P, T]:
+def atomic[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """On MongoDB the function may run again, so it must change nothing but the database."""
 
     @wraps(function)
@@ -28,7 +28,7 @@ def atomic(function: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
-def _on_mongodb(connection: Any, work: Callable[[], T]) -> T:
+def _on_mongodb[T](connection: Any, work: Callable[[], T]) -> T:
     """Where SQL would wait for another writer, MongoDB aborts, and the work starts over."""
     # Not installed in a shop on SQL.
     from django_mongodb_backend.transaction import atomic

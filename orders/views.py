@@ -71,5 +71,5 @@ def pay(request: HttpRequest, pk: str) -> HttpResponse:
 def _own_order(request: HttpRequest, pk: str) -> Order:
     try:
         return get_object_or_404(Order, pk=pk, customer=request.session.get("customer"))
-    except (ValueError, ValidationError):  # Not an integer, or not an ObjectId.
+    except ValueError, ValidationError:  # Not an integer, or not an ObjectId.
         raise Http404 from None

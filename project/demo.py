@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DEADLINE_SECONDS = 5
 
 
-def place(browser: Browser, amount: str) -> "Order":
+def place(browser: Browser, amount: str) -> Order:
     from orders.models import Order  # Importable only once Django is set up.
 
     page = browser.post("/", amount=amount)
@@ -27,7 +27,7 @@ def place(browser: Browser, amount: str) -> "Order":
     return order
 
 
-def states(order: "Order") -> list[str]:
+def states(order: Order) -> list[str]:
     return [call.state for call in order.delays.all()]
 
 

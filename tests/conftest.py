@@ -2,8 +2,8 @@ import pytest
 from django.db.models.signals import post_migrate
 from hypothesis import HealthCheck, settings
 
-from cadence_app import targets
-from cadence_app.dispatch import near
+from cadence_app.celeryapp import registry
+from cadence_app.dispatch import on_commit
 from cadence_app.schedules import declared
 from cadence_app.testing import Timeline
 from project.celery import app
@@ -34,7 +34,7 @@ def start():
 @pytest.fixture(autouse=True)
 def declarations(monkeypatch):
     """The shop's are put aside, or they would arm calls in every test. This gives them."""
-    targets.import_tasks(app)
+    registry.import_tasks(app)
     shop = declared.declarations
     monkeypatch.setattr(declared, "declarations", [])
     return shop
@@ -44,7 +44,7 @@ def declarations(monkeypatch):
 def timeline(db, monkeypatch, start):
     """A timeline on which nothing commits, so that only sweeps send new calls."""
     if MONGODB:  # Where a test has no transaction around it.
-        monkeypatch.setattr(near.Commit, "__call__", lambda _: None)
+        monkeypatch.setattr(on_commit.Commit, "__call__", lambda _: None)
     with Timeline(start) as timeline:
         yield timeline
 

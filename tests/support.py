@@ -7,7 +7,8 @@ from threading import Barrier
 
 from django.db import DatabaseError, connection, connections, transaction
 
-from cadence_app import delay, ticket
+from cadence_app import delay
+from cadence_app.celeryapp import call_header
 from cadence_app.models import DelayedCall
 from cadence_app.worker.guard import Guard
 
@@ -65,7 +66,7 @@ def start_and_die(timeline, message):
     """What a worker leaves behind when it is killed just after the guard. Returns the starts."""
     if message in timeline.messages:
         timeline.messages.remove(message)
-    given = ticket.read(message.headers[ticket.HEADER])
+    given = call_header.read(message.headers[call_header.NAME])
     return Guard(given, given.ids(message.headers["id"], message.body[0]), False).admit()
 
 

@@ -5,7 +5,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 import cadence_app
-from cadence_app import admin, conf, process, testing
+from cadence_app import admin, process, testing
+from cadence_app.core import conf
 from cadence_app.management.commands.cadence import SUBCOMMANDS
 from tests import markdown
 

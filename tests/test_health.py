@@ -5,8 +5,10 @@ import pytest
 from django.core.management import call_command
 from django.db import OperationalError, connections
 
-from cadence_app import clock, health, local
-from cadence_app.dispatch import marks, near
+from cadence_app import health
+from cadence_app.brokers import memory
+from cadence_app.core import clock
+from cadence_app.dispatch import marks, on_commit
 from cadence_app.models import DelayedCall, Mark
 from tests.sample.tasks import labels, note
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, states
@@ -50,7 +52,7 @@ def test_with_no_sweep_status_exits_1_with_the_cause_and_fix(timeline):
 
 
 def test_with_no_sweep_arming_warns_once(transactional_db, caplog, monkeypatch):
-    monkeypatch.setattr(near, "_next_look", {})
+    monkeypatch.setattr(on_commit, "_next_look", {})
     for _ in range(5):
         arm(note.s("a"))
     assert caplog.text.count("no sweep has run lately") == 1
@@ -129,7 +131,7 @@ def test_a_database_that_is_down_is_a_status_and_not_a_traceback(db, monkeypatch
 def test_the_command_sweeps_and_prunes(timeline):
     arm(note.s("a"), SECOND)
     assert command("sweep") == (0, "Swept 1 call(s).\n")
-    assert len(local.timeline_broker.messages) == 1
+    assert len(memory.timeline_broker.messages) == 1
     timeline.advance(HOUR)
     timeline.jump(30 * DAY)
     assert command("prune") == (0, "Pruned 1 call(s).\n")

@@ -18,8 +18,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from cadence_app import Delay, cancel, delay, delay_many, health, reschedule, ticket
-from cadence_app.models import DelayedCall, Mark, statements, transitions
+from cadence_app import Delay, cancel, delay, delay_many, health, reschedule
+from cadence_app.celeryapp import call_header
+from cadence_app.models import DelayedCall, Mark
+from cadence_app.storage import statements, transitions
 from cadence_app.testing import Timeline
 from tests.sample import tasks
 from tests.support import DAY, MONGODB, SECOND, rolled_back, start_and_die
@@ -158,7 +160,7 @@ class Promises(RuleBasedStateMachine):
         self.delivered.append(message)
         if fate == "lost":
             self.timeline.messages.remove(message)
-        elif fate == "worker dies" and ticket.HEADER in message.headers:
+        elif fate == "worker dies" and call_header.NAME in message.headers:
             for started in start_and_die(self.timeline, message):
                 call = next(call for id, call in self.calls.items() if str(id) == started.id)
                 self.check_start(call, started.attempt, self.timeline.now)

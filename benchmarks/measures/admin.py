@@ -17,7 +17,8 @@ from benchmarks.project.tasks import app
 from benchmarks.record import require
 from benchmarks.sides.cadence import Cadence
 from benchmarks.timing import Figures, ahead, seconds
-from cadence_app import clock, delay
+from cadence_app import delay
+from cadence_app.core import clock
 from cadence_app.testing import Timeline
 
 LOADS = 3

@@ -42,7 +42,7 @@ class Postgres(Store):
         varied = {column: f"{column} + n * {apart}" for column, apart in spread.items()}
         varied["_id"] = "(left(replace(_id::text, '-', ''), 20) || lpad(to_hex(n), 12, '0'))::uuid"
         names = [connection.ops.quote_name(column) for column in COLUMNS]
-        values = map(varied.get, COLUMNS, names)
+        values = map(varied.get, COLUMNS, names, strict=False)
         with connection.temporary_connection() as cursor:
             cursor.execute(
                 f"INSERT INTO {TABLE} ({', '.join(names)}) SELECT {', '.join(values)} "

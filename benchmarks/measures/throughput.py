@@ -38,7 +38,7 @@ def burst(side: Side) -> Figures:
         yield "burst", _ordinary(side)
 
 
-def burst_and_batches(side: "Cadence") -> Figures:
+def burst_and_batches(side: Cadence) -> Figures:
     with side.running():
         yield "burst", _ordinary(side)
         numbers = range(sized(100_000, least=5000))

@@ -6,4 +6,4 @@ from cadence_app import HasDelays
 
 
 class Owner(HasDelays, models.Model):
-    objects: ClassVar[models.Manager["Owner"]] = models.Manager()
+    objects: ClassVar[models.Manager[Owner]] = models.Manager()

@@ -14,11 +14,13 @@ from benchmarks.project.tasks import app, ordinary
 from benchmarks.record import require
 from benchmarks.sides.recurring import DAY, Recurring, key_of
 from benchmarks.timing import ahead
-from cadence_app import Delay, cancel, clock, delay, delay_many, schedule, unschedule
+from cadence_app import Delay, cancel, delay, delay_many, schedule, unschedule
+from cadence_app.core import clock
 from cadence_app.dispatch.sweep import sweep
-from cadence_app.models import DelayedCall, Schedule, series
-from cadence_app.models.stores.rows import column
+from cadence_app.models import DelayedCall, Schedule
 from cadence_app.schedules.stored import identity
+from cadence_app.storage import schedule_rows
+from cadence_app.storage.backends.rows import column
 
 WAITING = Q(state__in=["pending", "sent"])
 # With "skip" the sweep has the most to do: it looks up each schedule's last run.
@@ -74,7 +76,7 @@ class Cadence(Recurring):
         with time_machine.travel(at - DAY, tick=False):
             original = schedule(ordinary.s(number), key=key_of(number), **terms)
         del first[number]
-        _copy(series.read(connection, [original.id.hex])[0], first)
+        _copy(schedule_rows.read(connection, [original.id.hex])[0], first)
         if fired:
             with time_machine.travel(max(due.values()) - DAY):
                 sweep()
@@ -93,12 +95,12 @@ class Cadence(Recurring):
         return sweep
 
 
-def _copy(original: series.Stored, first: dict[int, datetime]) -> None:
+def _copy(original: schedule_rows.ScheduleRow, first: dict[int, datetime]) -> None:
     """Through PostgreSQL's `COPY`, since schedules have no bulk path."""
     names = ", ".join(connection.ops.quote_name(column(name)) for name in original._fields)
     with (
         connection.cursor() as cursor,
-        cursor.copy(f"COPY {series.TABLE} ({names}) FROM STDIN") as copy,
+        cursor.copy(f"COPY {schedule_rows.TABLE} ({names}) FROM STDIN") as copy,
     ):
         for number, at in first.items():
             key, payload, due = key_of(number), f"[[{number}],{{}}]", clock.instant(at)

@@ -11,9 +11,9 @@ from django.db import router
 from django.db.models import Q
 from django.http import Http404, HttpRequest
 
-from cadence_app import databases
 from cadence_app.admin import plans
 from cadence_app.admin.paging import Rows
+from cadence_app.storage import databases
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]

@@ -28,7 +28,7 @@ class Act:
     """Each method returns the confirmation, or None once the operation is done."""
 
     def __init__(
-        self, admin: "CadenceAdmin", request: HttpRequest, operation: Operation, back: str
+        self, admin: CadenceAdmin, request: HttpRequest, operation: Operation, back: str
     ) -> None:
         self._admin, self._request, self._operation, self._back = admin, request, operation, back
         confirmed = "confirmed" in request.POST

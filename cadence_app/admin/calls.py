@@ -10,7 +10,7 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 
 from cadence_app import health
-from cadence_app.admin import filters, operations, plans, privacy, story
+from cadence_app.admin import call_timeline, filters, operations, plans, privacy
 from cadence_app.admin.base import CadenceAdmin
 from cadence_app.admin.display import badge, code, link, relative, span, when
 from cadence_app.admin.links import Links
@@ -34,7 +34,7 @@ class DelayedCallAdmin(CadenceAdmin):
     @admin.display(description="state")
     def badge(self, row: Any) -> str:
         notes = [f"attempt {row.attempt + 1}"] if row.attempt and row.state in plans.WAITING else []
-        notes += ["late"] if story.is_late(row) else []
+        notes += ["late"] if call_timeline.is_late(row) else []
         notes += [relative(row.finished_at)] if row.finished_at else []
         return format_html("{} <small>{}</small>", badge(row.state), ", ".join(notes))
 
@@ -59,10 +59,10 @@ class DelayedCallAdmin(CadenceAdmin):
     def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         inspect, links = self.may(request, "inspect"), self.links(request)
         return {
-            "summary": story.summary(row),
+            "summary": call_timeline.summary(row),
             "reason": privacy.reason(row, inspect),
-            "problems": health.problems(row._state.db) if story.is_late(row) else [],
-            "events": story.events(row, inspect),
+            "problems": health.problems(row._state.db) if call_timeline.is_late(row) else [],
+            "events": call_timeline.events(row, inspect),
             "facts": [(name, value) for name, value in _facts(row, links) if value is not None],
             "inspect": inspect,
             "sections": privacy.arguments(row) if inspect else [],

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.html import format_html
 
-from cadence_app.errors import InvalidCall
+from cadence_app.core.errors import InvalidCall
 from cadence_app.schedules.timing import recurring
 
 #: Set by `zone.js`.
@@ -85,7 +85,7 @@ def known_by(row: Any) -> str | None:
     return found
 
 
-def rhythm(schedule: Any) -> str:
+def recurrence(schedule: Any) -> str:
     if schedule.cron:
         return format_html("<code>{}</code> <small>{}</small>", schedule.cron, schedule.zone)
     parts = f", in {amount(schedule.intervals, 'interval')}" if schedule.intervals else ""

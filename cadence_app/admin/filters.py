@@ -11,10 +11,11 @@ from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Q
 from django.http import HttpRequest
 
-from cadence_app import clock, databases
 from cadence_app.admin import display, plans, privacy
 from cadence_app.admin.paging import Rows
-from cadence_app.models import ScheduleState, State, transitions
+from cadence_app.core import clock
+from cadence_app.models import ScheduleState, State
+from cadence_app.storage import databases, transitions
 
 HOUR = 3600 * clock.SECOND
 DAY = 24 * HOUR
@@ -55,7 +56,7 @@ class Filter(admin.SimpleListFilter):
             if "\0" in (value := str(self.value())):  # PostgreSQL would raise.
                 raise ValueError
             return self.matching(value)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise IncorrectLookupParameters from None
 
     def described(self) -> str:
@@ -153,7 +154,7 @@ class DueFilter(Filter):
     def matching(self, value: str) -> Q:
         start, end, waiting = self.stretch()
         waiting = value == "late" or (waiting and not self.request.GET.get("state"))
-        return Q(due_at__gte=start, due_at__lt=end) & (transitions.WAITING if waiting else Q())
+        return Q(due_at__gte=start, due_at__lt=end) & (transitions.IS_WAITING if waiting else Q())
 
 
 class ErrorFilter(Filter):

@@ -7,8 +7,8 @@ from typing import Any
 from django import forms
 from django.utils import timezone
 
-from cadence_app import clock, times
-from cadence_app.errors import InvalidCall
+from cadence_app.core import clock, validation
+from cadence_app.core.errors import InvalidCall
 from cadence_app.models import Schedule
 from cadence_app.schedules import edit
 
@@ -90,7 +90,7 @@ class RescheduleForm(forms.Form):
         if (after is None) == (at is None):
             raise forms.ValidationError("Give either how long from now, or a time; not both.")
         try:
-            due = times.due(after, at, now)
+            due = validation.due(after, at, now)
         except InvalidCall as error:
             raise forms.ValidationError(str(error)) from None
         if due < now:

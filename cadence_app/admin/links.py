@@ -29,7 +29,7 @@ class Links:
         label, _, pk = (owner or "").partition(":")
         try:
             model = apps.get_model(label)
-        except (LookupError, ValueError):  # It is gone, or in a database that no admin reads.
+        except LookupError, ValueError:  # It is gone, or in a database that no admin reads.
             return None
         proxies = (each for each in model.__subclasses__() if each._meta.proxy)
         paths = (self._path(each, "change", quote(pk)) for each in (model, *proxies))

@@ -6,14 +6,15 @@ from typing import Any
 from django import forms
 from django.db.models import Q
 
-from cadence_app import clock
 from cadence_app.admin import display
 from cadence_app.admin.forms import RescheduleForm
 from cadence_app.admin.paging import Rows
 from cadence_app.admin.plans import WAITING
-from cadence_app.models import DelayedCall, Schedule, ScheduleState, State, transitions
+from cadence_app.core import clock
+from cadence_app.dispatch.scheduler.plan import CATCH_UP
+from cadence_app.models import DelayedCall, Schedule, ScheduleState, State
 from cadence_app.models.states import REPLAYABLE
-from cadence_app.schedules.plan import CATCH_UP
+from cadence_app.storage import transitions
 
 ACTIVE, PAUSED, _ = ScheduleState.values
 #: Within every database's limit on parameters.

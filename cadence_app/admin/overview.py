@@ -9,17 +9,19 @@ from typing import Any
 from django.db.models import BooleanField, Case, Count, When
 from django.utils import timezone
 
-from cadence_app import clock, databases, health
+from cadence_app import health
 from cadence_app.admin import history, paging, plans, privacy
 from cadence_app.admin.charts import Bar, chart
 from cadence_app.admin.display import amount, badge, span, stamp, when
 from cadence_app.admin.links import Links
 from cadence_app.admin.paging import Rows, count_to, raw
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.dispatch import marks
 from cadence_app.health.backlogs import backlogs
 from cadence_app.models import DelayedCall, Mark, Schedule, State
 from cadence_app.models.unsuccessful import UNSUCCESSFUL
+from cadence_app.storage import databases
 
 HOURS, DAYS = 24, 7
 #: The most calls that are counted for an hour's bar, timed in an hour, and grouped in a state.

@@ -7,15 +7,15 @@ from typing import Any
 from django.db import connections
 from django.db.models import Q
 
-from cadence_app import clock
 from cadence_app.admin import paging
 from cadence_app.admin.paging import Plan, Rows
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.health.backlogs import POSTPONED
 from cadence_app.health.regions import ranks_of
 from cadence_app.models import DelayedCall, Schedule, State
-from cadence_app.models.transitions import NEVER
 from cadence_app.models.unsuccessful import UNSUCCESSFUL
+from cadence_app.storage.transitions import NEVER
 
 WAITING = (State.PENDING, State.SENT)
 LIVE: tuple[str, ...] = (*WAITING, State.RUNNING)
@@ -75,7 +75,7 @@ def _due_within(calls: Rows, state: str, rank: int, due: Any) -> Rows:
     if not due or state not in WAITING:
         return live(calls, state, rank)
     # A waiting call wakes no sooner than it is due, and is put off only so far.
-    slack = conf().look_ahead + conf().grace + POSTPONED
+    slack = conf().look_ahead + conf().recovery_delay + POSTPONED
     return live(calls, state, rank, due.start, max(due.end, clock.now()) + slack)
 
 

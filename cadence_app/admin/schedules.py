@@ -12,7 +12,7 @@ from cadence_app.admin import display, filters, history, operations, plans, priv
 from cadence_app.admin.base import CadenceAdmin
 from cadence_app.admin.display import link, span, stamp, when
 from cadence_app.admin.forms import ScheduleForm
-from cadence_app.errors import InvalidCall
+from cadence_app.core.errors import InvalidCall
 from cadence_app.models import DelayedCall, Schedule, ScheduleState
 from cadence_app.schedules import edit
 
@@ -24,7 +24,7 @@ class ScheduleAdmin(CadenceAdmin):
     noun, made_at = "schedule", "created_at"
     operations = operations.ON_SCHEDULES
     plan = staticmethod(plans.for_schedules)
-    list_display = brief = ("task", "badge", "rhythm", "following", "known_by")
+    list_display = brief = ("task", "badge", "recurrence", "following", "known_by")
     unlisted = ("payload", "options", "reason")
     list_filter = (
         *(filters.DatabaseFilter, filters.ScheduleStateFilter),
@@ -32,8 +32,8 @@ class ScheduleAdmin(CadenceAdmin):
     )
 
     @admin.display(description="when")
-    def rhythm(self, schedule: Schedule) -> str:
-        return display.rhythm(schedule)
+    def recurrence(self, schedule: Schedule) -> str:
+        return display.recurrence(schedule)
 
     @admin.display(description="next")
     def following(self, schedule: Schedule) -> str | None:
@@ -112,7 +112,7 @@ def _terms(schedule: Schedule) -> dict[str, str]:
     overdue = "any" if schedule.overdue is None else span(schedule.overdue)
     cron = schedule.cron and f"{schedule.cron} in {schedule.zone}"
     return {
-        "Timing": cron or display.rhythm(schedule),
+        "Timing": cron or display.recurrence(schedule),
         "Missed": schedule.missed,
         "Overlap": schedule.overlap,
         "Allowed lateness": overdue if schedule.overdue_given else "as the policies imply",

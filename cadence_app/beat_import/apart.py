@@ -20,9 +20,9 @@ from cadence_app.beat_import.translate import translate
 from cadence_app.calls.arm import delay
 from cadence_app.calls.bulk import delay_many
 from cadence_app.calls.change import cancel
-from cadence_app.databases import alias_for
-from cadence_app.errors import InvalidCall
+from cadence_app.core.errors import InvalidCall
 from cadence_app.models import DelayedCall
+from cadence_app.storage.databases import alias_for
 
 #: Carries the token of the row's note, by which a call is known to have been armed for it.
 HEADER = "cadence_import"

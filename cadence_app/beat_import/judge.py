@@ -6,13 +6,13 @@ from typing import NamedTuple
 from django.conf import settings
 from django_celery_beat.schedulers import SCHEDULE_SYNC_MAX_INTERVAL
 
-from cadence_app import clock
 from cadence_app.beat_import.policy import Policy, among
 from cadence_app.beat_import.rows import Row
 from cadence_app.beat_import.translate import due, instant, translate
 from cadence_app.calls.value import Delay
-from cadence_app.errors import InvalidCall
-from cadence_app.rhythm import NEVER
+from cadence_app.core import clock
+from cadence_app.core.errors import InvalidCall
+from cadence_app.core.recurrence import NEVER
 
 
 class Action(StrEnum):

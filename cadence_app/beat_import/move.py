@@ -5,14 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from cadence_app import clock
 from cadence_app.beat_import import apart, rows
 from cadence_app.beat_import.judge import Action, Verdict, judge, may_be_sent_at
 from cadence_app.beat_import.policy import Policy
 from cadence_app.beat_import.rows import Row
 from cadence_app.calls.bulk import delay_many
-from cadence_app.databases import alias_for
+from cadence_app.core import clock
 from cadence_app.models import DelayedCall
+from cadence_app.storage.databases import alias_for
 
 
 class TooSlow(Exception):

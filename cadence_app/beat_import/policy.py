@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from cadence_app import clock
+from cadence_app.core import clock
 
 #: Beat loads a row five minutes before its time, and reloads every five minutes in any case. So
 #: this is safe even if it never learns of the change, with a minute over for clocks that differ.

@@ -16,7 +16,7 @@ from django.utils import timezone
 from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
 
 from cadence_app.models.queryset import CallQuery
-from cadence_app.models.stores import STORES, store
+from cadence_app.storage.backends import BACKENDS, get_backend
 
 T = TypeVar("T")
 
@@ -136,7 +136,7 @@ def _with_times(found: Sequence[tuple[Any, ...]]) -> list[Row]:
     return [Row._make((*row, times[row[-1]])) for row in found if row[-1] in times]
 
 
-def with_locked(pks: Sequence[Any], work: Callable[[list[Row]], T]) -> T:
+def with_locked[T](pks: Sequence[Any], work: Callable[[list[Row]], T]) -> T:
     """In one transaction, at whose commit a running beat learns that it must reload."""
 
     def locked() -> T:
@@ -145,8 +145,8 @@ def with_locked(pks: Sequence[Any], work: Callable[[list[Row]], T]) -> T:
         return work(_with_times(list(rows.values_list(*Row._fields[:-1]))))
 
     connection = connections[alias()]
-    if connection.vendor in STORES:
-        return store(connection).atomically(connection, locked)
+    if connection.vendor in BACKENDS:
+        return get_backend(connection).atomically(connection, locked)
     with transaction.atomic(connection.alias):  # Beat's table may be where calls could not.
         return locked()
 

@@ -7,12 +7,13 @@ from zoneinfo import ZoneInfo
 from celery.canvas import Signature
 from kombu.utils import json
 
-from cadence_app import clock, targets
 from cadence_app.beat_import.policy import Policy, among
 from cadence_app.beat_import.rows import Row
 from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay
-from cadence_app.errors import InvalidCall
+from cadence_app.celeryapp import registry
+from cadence_app.core import clock
+from cadence_app.core.errors import InvalidCall
 
 ROUTING = ("queue", "exchange", "routing_key")
 EXAMPLES: dict[type, str] = {list: '[7, "text"]', dict: '{"name": "text"}'}
@@ -29,7 +30,7 @@ def due(row: Row, zone: str) -> int:
 def translate(row: Row, policy: Policy, **headers: str) -> Delay:
     """Raises `InvalidCall` unless the call can be armed, so that one row cannot fail a batch."""
     remote = among(row.task, policy.remote)
-    if not remote and targets.find(targets.current_name(row.task)) is None:
+    if not remote and registry.find(registry.current_name(row.task)) is None:
         raise InvalidCall(
             "This project has no such task. If it is another service's, name it with --remote."
         )

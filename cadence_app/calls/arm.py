@@ -6,15 +6,15 @@ from typing import Unpack
 from asgiref.sync import sync_to_async
 from celery.canvas import Signature
 
-from cadence_app import clock
-from cadence_app.calls import trail
+from cadence_app.calls import loop_guard
 from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay, Options
-from cadence_app.databases import alias_for
-from cadence_app.dispatch import near
+from cadence_app.core import clock
+from cadence_app.core.readonly import require_writable
+from cadence_app.dispatch import on_commit
 from cadence_app.models import DelayedCall
-from cadence_app.models.inserts import insert
-from cadence_app.readonly import require_writable
+from cadence_app.storage.databases import alias_for
+from cadence_app.storage.inserts import insert
 
 CELERYS = {"countdown": "after=timedelta(seconds=...)", "eta": "at=..."}
 
@@ -42,11 +42,11 @@ def arm(call: Delay) -> DelayedCall:
     new = Drafter(call, clock.now())(call)
     stored = insert(alias, new, call.on_conflict)
     if new.reason:
-        trail.tell_of_loop(alias, new)
+        loop_guard.report_loop(alias, new)
     elif stored.created:
-        near.on_commit(alias, new.due_at, [new.id])
+        on_commit.on_commit(alias, new.due_at, [new.id])
     else:
-        near.on_commit(alias, clock.instant(stored.due_at), [stored.id.hex])
+        on_commit.on_commit(alias, clock.instant(stored.due_at), [stored.id.hex])
     return stored
 
 

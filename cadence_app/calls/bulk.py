@@ -7,17 +7,17 @@ from typing import Any, get_args
 
 from django.db import connections
 
-from cadence_app import clock
-from cadence_app.calls import trail
+from cadence_app.calls import loop_guard
 from cadence_app.calls.draft import Drafter, terms
 from cadence_app.calls.value import Delay
-from cadence_app.databases import alias_for
-from cadence_app.dispatch import near
-from cadence_app.errors import InvalidCall
-from cadence_app.models.inserts import NewCall, OnConflict
-from cadence_app.models.stores import store
-from cadence_app.models.stores.base import Bulk
-from cadence_app.readonly import require_writable
+from cadence_app.core import clock
+from cadence_app.core.errors import InvalidCall
+from cadence_app.core.readonly import require_writable
+from cadence_app.dispatch import on_commit
+from cadence_app.storage.backends import get_backend
+from cadence_app.storage.backends.base import Bulk
+from cadence_app.storage.databases import alias_for
+from cadence_app.storage.inserts import NewCall, OnConflict
 
 CHUNK_CALLS = 5000
 CHUNK_BYTES = 4_000_000
@@ -32,11 +32,11 @@ def delay_many(delays: Iterable[Delay]) -> int:
     """
     count, armed = store_many(delays)
     if armed:
-        near.on_commit(armed.alias, armed.due, armed.ids)
+        on_commit.on_commit(armed.alias, armed.due, armed.ids)
     return count
 
 
-def store_many(delays: Iterable[Delay]) -> tuple[int, near.Commit | None]:
+def store_many(delays: Iterable[Delay]) -> tuple[int, on_commit.Commit | None]:
     """`delay_many`, for a caller that will itself send the calls that are near."""
     require_writable("arm calls")
     count = 0
@@ -59,7 +59,7 @@ def store_many(delays: Iterable[Delay]) -> tuple[int, near.Commit | None]:
 def _terms(delay: Any) -> tuple[Any, ...]:
     try:
         return terms(delay)
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         if isinstance(delay, Delay):
             Drafter(delay, 0)  # It says what is wrong with the signature.
         raise InvalidCall(
@@ -70,7 +70,7 @@ def _terms(delay: Any) -> tuple[Any, ...]:
 class Kinds:
     """The drafters in use. The first call decides the database, and opens the transaction."""
 
-    chunk: "Chunk"
+    chunk: Chunk
 
     def __init__(self, stack: ExitStack) -> None:
         self.stack, self.now = stack, clock.now()
@@ -83,7 +83,9 @@ class Kinds:
         drafter, alias = Drafter(delay, self.now), alias_for(delay.using)
         if not self.known:
             connection = connections[alias]
-            self.chunk = Chunk(alias, self.stack.enter_context(store(connection).bulk(connection)))
+            self.chunk = Chunk(
+                alias, self.stack.enter_context(get_backend(connection).bulk(connection))
+            )
         elif alias != self.chunk.alias:
             raise InvalidCall("It is for another database than the calls before it.")
         self.known = [(these, drafter), *self.known[: KINDS - 1]]
@@ -95,7 +97,7 @@ class Chunk:
 
     def __init__(self, alias: str, bulk: Bulk) -> None:
         self.alias, self.bulk = alias, bulk
-        self.armed = near.Commit(alias)
+        self.armed = on_commit.Commit(alias)
         self._empty()
 
     def _empty(self) -> None:
@@ -105,7 +107,7 @@ class Chunk:
 
     def add(self, new: NewCall, on_conflict: OnConflict) -> None:
         if new.reason:
-            trail.tell_of_loop(self.alias, new)
+            loop_guard.report_loop(self.alias, new)
             self.plain.append(new)
         elif new.slot is None:
             self.plain.append(new)
@@ -122,7 +124,7 @@ class Chunk:
     def store(self, last: bool = False) -> None:
         parts: list[tuple[list[NewCall], OnConflict | None]] = []
         if self.plain:
-            ids = [new.id for new in self.plain] if len(self.plain) <= near.MOST else None
+            ids = [new.id for new in self.plain] if len(self.plain) <= on_commit.MOST else None
             self.armed.add(min(map(attrgetter("due_at"), self.plain)), ids)
             parts.append((self.plain, None))
         # Sorted, so that two such statements lock their keys in one order.

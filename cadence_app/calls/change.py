@@ -6,14 +6,15 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from cadence_app import clock, times
 from cadence_app.calls import keys
-from cadence_app.conf import conf
-from cadence_app.databases import alias_for
-from cadence_app.dispatch import near
-from cadence_app.errors import InvalidCall, UnknownCall
-from cadence_app.models import DelayedCall, State, cancels, statements
-from cadence_app.readonly import require_writable
+from cadence_app.core import clock, validation
+from cadence_app.core.conf import conf
+from cadence_app.core.errors import InvalidCall, UnknownCall
+from cadence_app.core.readonly import require_writable
+from cadence_app.dispatch import on_commit
+from cadence_app.models import DelayedCall, State
+from cadence_app.storage import cancels, statements
+from cadence_app.storage.databases import alias_for
 
 CallId = UUID | str
 
@@ -49,11 +50,11 @@ def reschedule(
     """Move a waiting call, keeping its id. False if it is not waiting."""
     require_writable("reschedule a call")
     alias, call_id = alias_for(using), _id_unless_key(id, key)
-    due = times.due(after, at, clock.now())
+    due = validation.due(after, at, clock.now())
     if call_id is None:
         return reschedule_slot(alias, keys.slot(key), due)
     if statements.reschedule_id.on(alias, call_id.hex, due=due):
-        near.on_commit(alias, due, [call_id.hex])
+        on_commit.on_commit(alias, due, [call_id.hex])
         return True
     _state(alias, call_id)  # Raises for an id that was never issued.
     return False
@@ -61,7 +62,7 @@ def reschedule(
 
 def reschedule_slot(alias: str, slot: str, due: int) -> bool:
     if rows := statements.reschedule_slot(alias, due=due, slot=slot):
-        near.on_commit(alias, due, [rows[0][0]])
+        on_commit.on_commit(alias, due, [rows[0][0]])
     return bool(rows)
 
 

@@ -7,15 +7,17 @@ from celery import Task
 from celery.canvas import Signature
 from uuid_utils import uuid7
 
-from cadence_app import carried, clock, payload, routes, targets, times
+from cadence_app import propagation
 from cadence_app.calls import keys
-from cadence_app.calls.trail import lineage
+from cadence_app.calls.loop_guard import lineage
 from cadence_app.calls.value import Delay
-from cadence_app.carried import context
-from cadence_app.conf import conf
-from cadence_app.errors import InvalidCall
-from cadence_app.models.inserts import NewCall
+from cadence_app.celeryapp import payload, registry, routing
+from cadence_app.core import clock, validation
+from cadence_app.core.conf import conf
+from cadence_app.core.errors import InvalidCall
 from cadence_app.models.states import Lane, State
+from cadence_app.propagation import context
+from cadence_app.storage.inserts import NewCall
 
 MAX_ATTEMPTS = 1_000_000
 PENDING, REFUSED, WAITING = State.PENDING.value, State.REFUSED.value, Lane.WAITING.value
@@ -48,10 +50,10 @@ class Drafter:
         self.task = task = None if delay.remote else _task(name)
         given = delay.signature["options"]
         self.options = payload.encode_options(given) if given else None
-        if given and targets.batch_size(task) and (given.get("link") or given.get("link_error")):
+        if given and registry.batch_size(task) and (given.get("link") or given.get("link_error")):
             raise InvalidCall(f"{name} takes batches, so one call of it can have no link.")
         # None if the arguments can affect it.
-        self.route = _routed(name, routes.fixed_route, task, self.options)
+        self.route = _routed(name, routing.fixed_route, task, self.options)
         self.encode = payload.encoder(task, given.get("serializer"))
         if delay.on_conflict not in ("replace", "keep"):
             raise InvalidCall(
@@ -59,14 +61,14 @@ class Drafter:
             )
         if type(delay.attempts) is not int or not 1 <= delay.attempts <= MAX_ATTEMPTS:
             raise InvalidCall(f"attempts is {delay.attempts!r:.80}. Give 1 to {MAX_ATTEMPTS:,}.")
-        self.overdue = times.overdue(delay.overdue)
+        self.overdue = validation.overdue(delay.overdue)
         wait = delay.max_wait
-        self.max_wait = None if wait is None else times.duration("max_wait", wait)
-        self.backoff = min(times.duration("backoff", delay.backoff), clock.LATEST // 2)
+        self.max_wait = None if wait is None else validation.duration("max_wait", wait)
+        self.backoff = min(validation.duration("backoff", delay.backoff), clock.LATEST // 2)
         self.lineage = lineage(name, delay.unchained or getattr(task, "unchained", False))
         self.now, self.region = now, conf().region
         self.carries = bool(conf().context) and getattr(task, "carries_context", True)
-        self.trace = carried.tracing().capture() if conf().tracing else None
+        self.trace = propagation.tracing().capture() if conf().tracing else None
         # Neighbours are often alike in these too.
         self._after = self._at = self._expires = self._arity = object()
 
@@ -77,10 +79,10 @@ class Drafter:
         if (arity := (len(args), *kwargs)) != self._arity:
             self._shape, self._arity = self._checked_shape(len(args), *kwargs), arity
         if delay.after is not self._after or delay.at is not self._at:
-            self._due = times.due(delay.after, delay.at, self.now)
+            self._due = validation.due(delay.after, delay.at, self.now)
             self._after, self._at = delay.after, delay.at
         if delay.expires is not self._expires:
-            self._expiry, self._expires = times.expiry(delay.expires), delay.expires
+            self._expiry, self._expires = validation.expiry(delay.expires), delay.expires
         owner, name = delay.owned or (None, None)
         key, due = delay.key if owner is None else name, self._due
         if self.max_wait is not None:
@@ -106,15 +108,15 @@ class Drafter:
         )
 
     def _checked_shape(self, count: int, *keywords: str) -> str:
-        shape = targets.shape(count, *keywords)
-        if self.task is not None and (misfit := targets.misfit(self.task, shape)):
+        shape = registry.shape(count, *keywords)
+        if self.task is not None and (misfit := registry.misfit(self.task, shape)):
             raise InvalidCall(f"The arguments do not fit {self.name}: {misfit}.")
         return shape
 
     def _queue(self, args: Any, kwargs: Any) -> str:
         """For a remote call, the queue of the guarded task that forwards it."""
-        route = _routed(self.name, routes.route, self.task, self.options, args, kwargs)
-        return str(route.queue if self.task else routes.own_queue().name)
+        route = _routed(self.name, routing.route, self.task, self.options, args, kwargs)
+        return str(route.queue if self.task else routing.own_queue().name)
 
 
 def _task_name(signature: Any) -> str:
@@ -129,13 +131,13 @@ def _task_name(signature: Any) -> str:
     name = keys.checked("task name", signature["task"])
     if not name.isprintable():
         raise InvalidCall(f"The task name {name!r} has control characters.")
-    return targets.current_name(name)
+    return registry.current_name(name)
 
 
 def _task(name: str) -> Task:
-    task = targets.find(name)
+    task = registry.find(name)
     if task is None:
-        likely = get_close_matches(name, list(targets.celery_app().tasks), n=1, cutoff=0.8)
+        likely = get_close_matches(name, list(registry.celery_app().tasks), n=1, cutoff=0.8)
         hint = f"Did you mean {likely[0]!r}? " if likely else ""
         raise InvalidCall(
             f"No task is called {name!r}. {hint}For another service's task, pass remote=True."

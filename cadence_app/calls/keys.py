@@ -3,7 +3,7 @@
 from hashlib import blake2b
 from typing import Any
 
-from cadence_app.errors import InvalidCall
+from cadence_app.core.errors import InvalidCall
 from cadence_app.models.call import MAX_NAME
 
 

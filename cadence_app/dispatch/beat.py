@@ -6,12 +6,12 @@ from typing import Any
 
 from celery import schedules, signals
 
-from cadence_app import clock
-from cadence_app.conf import conf
-from cadence_app.dispatch import roster
+from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.celeryapp.routing import own_queue
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import deployments
 from cadence_app.dispatch.standby import stand_by
-from cadence_app.routes import own_queue
-from cadence_app.targets import SWEEP
 
 
 @signals.beat_init.connect
@@ -21,7 +21,10 @@ def install_entry(sender: Any, **_: Any) -> None:
 
 
 def install_in(scheduler: Any) -> None:
-    every, headers = clock.to_timedelta(conf().discreteness), {roster.HEADER: roster.address()}
+    every, headers = (
+        clock.to_timedelta(conf().discreteness),
+        {deployments.HEADER: deployments.address()},
+    )
     options: dict[str, Any] = {"queue": own_queue().name}
     if hasattr(scheduler.Entry, "from_entry"):  # django-celery-beat's, or one derived from it.
         scheduler.Entry = _with_own_tick(scheduler.Entry, every, options["queue"], headers)

@@ -4,11 +4,11 @@ import socket
 
 from django.db import connections
 
-from cadence_app import clock
-from cadence_app.conf import conf
-from cadence_app.dispatch import roster
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import deployments
 from cadence_app.models import Mark
-from cadence_app.models.stores import store
+from cadence_app.storage.backends import get_backend
 
 CLOCK = "clock:"
 
@@ -20,7 +20,7 @@ def sweep(region: int) -> str:
 
 def _here() -> str:
     """What one deployment has sent to its broker must not hold back another."""
-    return f"{conf().region}:{roster.address()}"
+    return f"{conf().region}:{deployments.address()}"
 
 
 def booking() -> str:
@@ -41,11 +41,11 @@ def this_clock() -> str:
 
 def swept_lately(using: str, region: int) -> bool:
     last = Mark.objects.using(using).when(sweep(region))
-    return last is not None and abs(clock.now() - last) <= conf().patience
+    return last is not None and abs(clock.now() - last) <= conf().stale_after
 
 
 def skew(using: str) -> int:
     """How far this host's clock is ahead of the database's, at the least."""
     before = clock.now()
-    theirs = int(store(connections[using]).now(connections[using]) * clock.SECOND)
+    theirs = int(get_backend(connections[using]).now(connections[using]) * clock.SECOND)
     return max(before - theirs, 0) or min(clock.now() - theirs, 0)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 from django.db import connections
 
-from cadence_app import clock, databases
-from cadence_app.conf import conf
-from cadence_app.line import line
-from cadence_app.models import Mark, Schedule, series, statements
-from cadence_app.models.stores import Connection, store
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.models import Mark, Schedule
+from cadence_app.storage import databases, schedule_rows, statements
+from cadence_app.storage.backends import Connection, get_backend
+from cadence_app.storage.connection import internal_connection
 
 BATCH = 5000
 
@@ -31,7 +32,7 @@ def prune(
     count, deadline = 0, time.monotonic() + seconds
     before = clock.now() - conf().retention
     while True:
-        with line(alias) as using:
+        with internal_connection(alias) as using:
             deleted = statements.delete_finished(using, before, BATCH)
             if deleted and not count:
                 # Those of hosts and queues that are gone. No other mark is ever this old.
@@ -46,18 +47,18 @@ def prune(
 def prune_schedules(alias: str, *, seconds: float) -> None:
     deadline, before = time.monotonic() + seconds, clock.now() - conf().retention
     while time.monotonic() < deadline:
-        with line(alias) as using:
+        with internal_connection(alias) as using:
             old = Schedule.objects.using(using).filter(ended_at__lt=before).order_by("ended_at")
-            ids = [pk.hex for pk in old.values_list("pk", flat=True)[: series.BATCH]]
+            ids = [pk.hex for pk in old.values_list("pk", flat=True)[: schedule_rows.BATCH]]
             if not ids or not _delete(using, ids, before):
                 return
 
 
 def _delete(using: str, ids: list[str], before: int) -> int:
-    def delete(connection: Connection, rows: list[series.Stored]) -> list[str]:
+    def delete(connection: Connection, rows: list[schedule_rows.ScheduleRow]) -> list[str]:
         gone = [row.id for row in rows if row.ended_at and row.ended_at < before]
-        store(connection).rows.delete(connection, series.TABLE, gone)
-        store(connection).forget_keys(connection, gone)
+        get_backend(connection).rows.delete(connection, schedule_rows.TABLE, gone)
+        get_backend(connection).forget_keys(connection, gone)
         return gone
 
-    return sum(map(len, series.with_free(connections[using], ids, delete)))
+    return sum(map(len, schedule_rows.with_free(connections[using], ids, delete)))

@@ -9,12 +9,13 @@ import time
 
 from django.db import Error, connections
 
-from cadence_app import clock, databases
-from cadence_app.conf import conf
-from cadence_app.dispatch import roster
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import deployments
 from cadence_app.dispatch.sweep import SweepFailed, sweep
-from cadence_app.line import line
 from cadence_app.models import Mark
+from cadence_app.storage import databases
+from cadence_app.storage.connection import internal_connection
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,8 @@ def stand_by() -> None:
 
 def sweep_if_overdue() -> int:
     """Returns how long until it should look again."""
-    names = [roster.entry(region, roster.address()) for region in conf().regions]
-    with line(databases.aliases()[0]) as using:
+    names = [deployments.entry(region, deployments.address()) for region in conf().regions]
+    with internal_connection(databases.aliases()[0]) as using:
         swept = list(Mark.objects.using(using).filter(name__in=names).values_list("at", flat=True))
     last = clock.instant(min(swept)) if len(swept) == len(names) else None
     if last is not None and abs(age := clock.now() - last) < _allowance():

@@ -7,15 +7,18 @@ from collections.abc import Callable, Sequence
 from django.db import Error, connections
 from django.dispatch import Signal
 
-from cadence_app import clock, databases, local
-from cadence_app.conf import conf
-from cadence_app.dispatch import broker, letters, marks, rescue, roster
+from cadence_app.brokers import memory, pool
+from cadence_app.celeryapp.message import BrokerDown
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import composer, deployments, marks, recovery
 from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.send import hand_over, horizon, send
-from cadence_app.line import line
-from cadence_app.models import DelayedCall, Mark, State, statements
-from cadence_app.models.statements import Claimed
-from cadence_app.models.stores import store
+from cadence_app.models import DelayedCall, Mark, State
+from cadence_app.storage import databases, statements
+from cadence_app.storage.backends import get_backend
+from cadence_app.storage.connection import internal_connection
+from cadence_app.storage.statements import Claimed
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +54,7 @@ def sweep(
     for alias in databases.aliases():
         try:
             count += Sweep(alias, stop, via, progress).run(unless_recent)
-        except broker.BrokerDown as error:
+        except BrokerDown as error:
             failures.append(f"The broker cannot be reached: {error}")
         except Error as error:
             failures.append(f"The database {alias!r} cannot be swept: {error!r}")
@@ -69,7 +72,7 @@ class Sweep:
         progress: Callable[[int], object] = lambda _: None,
     ) -> None:
         self.alias, self.stop, self.conf = alias, stop, conf()
-        self.via = via or roster.address()
+        self.via = via or deployments.address()
         self.count, self.progress = 0, progress
 
     def run(self, unless_recent: bool) -> int:
@@ -83,9 +86,9 @@ class Sweep:
         if not turn:
             return 0
         for region in self.conf.regions:
-            if troubled := rescue.may_be_needed(self.alias, region):
-                rescue.take_back_from_dead_workers(self.alias, region)
-                rescue.take_over_sent(self.alias, region)
+            if troubled := recovery.may_be_needed(self.alias, region):
+                recovery.take_back_from_dead_workers(self.alias, region)
+                recovery.take_over_sent(self.alias, region)
             began = clock.now()
             try:
                 sweeping.send(self, region=region)  # First, as it may end calls that are stale.
@@ -93,7 +96,7 @@ class Sweep:
                 self.send_due(region, began)
             self.count += self._send_ahead(region, began)
             if troubled:
-                rescue.probe_for_lost_messages(self.alias, region)
+                recovery.probe_for_lost_messages(self.alias, region)
         self._resume_bulks()
         prune(self.alias, seconds=PRUNE_SECONDS)
         self._note_clock()
@@ -103,9 +106,9 @@ class Sweep:
         """Whether to go on. It takes turns with the other sweeps of its own deployment only."""
         self.signed = clock.now()
         names = [marks.sweep(self.conf.region)]
-        if self.via != roster.UNKNOWN:
-            names[:0] = [roster.entry(region, self.via) for region in self.conf.regions]
-        with line(self.alias) as using:
+        if self.via != deployments.UNKNOWN:
+            names[:0] = [deployments.entry(region, self.via) for region in self.conf.regions]
+        with internal_connection(self.alias) as using:
             board = Mark.objects.using(using)
             if not board.take(names[0], self.conf.discreteness // 2) and unless_recent:
                 return False
@@ -138,9 +141,11 @@ class Sweep:
         until = horizon(now)
         if self._first_waking(region, began, until) is None:
             return 0
-        with line(self.alias) as using:
+        with internal_connection(self.alias) as using:
             held = DelayedCall.objects.using(using).filter(
-                region=self.conf.region, state=State.SENT, wake_at__gt=now + self.conf.grace
+                region=self.conf.region,
+                state=State.SENT,
+                wake_at__gt=now + self.conf.recovery_delay,
             )
             room = self.conf.max_ahead - held.order_by("wake_at")[: self.conf.max_ahead].count()
         while count < room and not self.stop():
@@ -153,7 +158,7 @@ class Sweep:
         return count
 
     def _first_waking(self, region: int, after: int, until: int) -> int | None:
-        with line(self.alias) as using:
+        with internal_connection(self.alias) as using:
             pending = DelayedCall.objects.using(using).filter(
                 region=region, state=State.PENDING, wake_at__gt=after, wake_at__lte=until
             )
@@ -162,24 +167,24 @@ class Sweep:
 
     def _book(self, at: int) -> None:
         name, now = marks.booking(), clock.now()
-        with line(self.alias) as using:
+        with internal_connection(self.alias) as using:
             booked = Mark.objects.using(using).when(name)
             if booked is not None and now < booked <= at:
                 return
             Mark.objects.using(using).put(name, at)
-        broker.publish([letters.booked_sweep(at)])
+        pool.publish([composer.booked_sweep(at)])
 
     def _resume_bulks(self) -> None:
         until = time.monotonic() + self.conf.discreteness / clock.SECOND / 2
         while time.monotonic() < until and not self.stop():
-            with line(self.alias) as using:
-                if not store(connections[using]).resume_bulk(connections[using]):
+            with internal_connection(self.alias) as using:
+                if not get_backend(connections[using]).resume_bulk(connections[using]):
                     return
 
     def _note_clock(self) -> None:
-        if time.monotonic() < _next_clock.get(self.alias, 0) or local.timeline_broker:
+        if time.monotonic() < _next_clock.get(self.alias, 0) or memory.timeline_broker:
             return
         _next_clock[self.alias] = time.monotonic() + CLOCK_EVERY_SECONDS
-        with line(self.alias) as using:
+        with internal_connection(self.alias) as using:
             skew = marks.skew(using)
             Mark.objects.using(using).put(marks.this_clock(), clock.now() - skew, skew)

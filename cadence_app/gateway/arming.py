@@ -7,14 +7,16 @@ from typing import Any
 
 from django.db import connections
 
-from cadence_app import clock, payload
 from cadence_app.calls.bulk import store_many
 from cadence_app.calls.value import Delay
-from cadence_app.databases import alias_for
-from cadence_app.dispatch import near
+from cadence_app.celeryapp import payload
+from cadence_app.core import clock
+from cadence_app.dispatch import on_commit
 from cadence_app.gateway.orders import Order
-from cadence_app.models import DelayedCall, cancels, statements, transitions
-from cadence_app.models.stores import store
+from cadence_app.models import DelayedCall
+from cadence_app.storage import cancels, statements, transitions
+from cadence_app.storage.backends import get_backend
+from cadence_app.storage.databases import alias_for
 
 
 def arm(orders: Sequence[Order]) -> Callable[[], None]:
@@ -25,11 +27,11 @@ def arm(orders: Sequence[Order]) -> Callable[[], None]:
     alias, keyed = alias_for(None), _last_under_each_key(orders)
     connection = connections[alias]
     if doubtful := [order for order in keyed if order.doubtful]:
-        store(connection).atomically(connection, partial(_unless_overtaken, alias, doubtful))
+        get_backend(connection).atomically(connection, partial(_unless_overtaken, alias, doubtful))
     if certain := [order for order in keyed if not order.doubtful]:
         _write(alias, certain)
     _, plain = store_many(order.delay for order in orders if order.delay and not order.slot)
-    return partial(_send_near, alias, plain or near.Commit(alias), keyed)
+    return partial(_send_near, alias, plain or on_commit.Commit(alias), keyed)
 
 
 def _last_under_each_key(orders: Iterable[Order]) -> list[Order]:
@@ -54,7 +56,7 @@ def _unless_overtaken(alias: str, orders: list[Order]) -> None:
     waiting = _lock(alias, orders)
     # One that is running may yet need a retry, which whatever waits under its key would take away.
     running = DelayedCall.objects.using(alias).filter(
-        transitions.RUNNING, slot__in=[order.slot for order in orders]
+        transitions.IS_RUNNING, slot__in=[order.slot for order in orders]
     )
     sent: dict[str | None, int | None] = {
         slot.hex: payload.decode(text)[1].get("sent")
@@ -89,15 +91,15 @@ def _waiting_ids(alias: str, orders: list[Order]) -> list[str]:
 def _lock(alias: str, orders: list[Order]) -> dict[str | None, dict[str, Any]]:
     """The stored form of what waits under each key. By id, as MySQL's other writers lock."""
     connection = connections[alias]
-    store(connection).hold_keys(connection, [str(order.slot) for order in orders])
+    get_backend(connection).hold_keys(connection, [str(order.slot) for order in orders])
     calls = DelayedCall.objects.using(alias).waiting().filter(pk__in=_waiting_ids(alias, orders))
     rows = calls.select_for_update().values_list("slot", "payload")
     return {slot.hex: payload.decode(text)[1] for slot, text in rows if slot}
 
 
-def _send_near(alias: str, commit: near.Commit, keyed: list[Order]) -> None:
+def _send_near(alias: str, commit: on_commit.Commit, keyed: list[Order]) -> None:
     """`delay_many` does not learn the ids of keyed calls, and would book a sweep for each batch."""
     dues = [(clock.instant(o.delay.at), o) for o in keyed if o.delay and o.delay.at]
-    if soon := [order for due, order in dues if near.is_near(due)]:
+    if soon := [order for due, order in dues if on_commit.is_near(due)]:
         commit.add(min(due for due, _ in dues), _waiting_ids(alias, soon))
     commit()

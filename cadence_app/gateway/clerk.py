@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from django.db import connections
 
-from cadence_app.databases import alias_for
+from cadence_app.storage.databases import alias_for
 
 T = TypeVar("T")
 

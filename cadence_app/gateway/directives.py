@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from cadence_app import clock
+from cadence_app.core import clock
 from cadence_app.gateway.errors import Malformed
 from cadence_app.gateway.parcel import to_text
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from celery.canvas import Signature
 
-from cadence_app import clock, payload
 from cadence_app.calls import keys
 from cadence_app.calls.value import Delay
-from cadence_app.conf import conf
-from cadence_app.errors import InvalidCall
+from cadence_app.celeryapp import payload
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.core.errors import InvalidCall
 from cadence_app.gateway import directives
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed

@@ -8,7 +8,7 @@ from typing import Any
 from celery import Celery
 from celery.app.routes import MapRoute
 
-from cadence_app import routes, targets
+from cadence_app.celeryapp import registry, routing
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed
 
@@ -24,7 +24,7 @@ class Targets:
     """Celery's names are refused on any broker, as two addresses may lead to the same one."""
 
     def __init__(self, config: Config) -> None:
-        self.config, app = config, targets.celery_app()
+        self.config, app = config, registry.celery_app()
         self.celerys = set(_celery_names(app))
         if config.broker == "sqs":
             self.celerys |= set(_on_sqs(self.celerys, app.conf.broker_transport_options))
@@ -57,10 +57,10 @@ class Targets:
 
 
 def _celery_names(app: Celery) -> Iterator[str]:
-    targets.import_tasks(app)
+    registry.import_tasks(app)
     settings = app.conf
     named: list[Any] = [
-        *(settings.task_default_queue, settings.task_default_exchange, routes.own_queue()),
+        *(settings.task_default_queue, settings.task_default_exchange, routing.own_queue()),
         *(settings.event_exchange, settings.result_exchange, *app.amqp.queues.values()),
     ]
     ways: list[Any] = [task._get_exec_options() for task in app.tasks.values()]

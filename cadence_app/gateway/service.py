@@ -12,9 +12,9 @@ from typing import Any
 
 from django.db import DataError
 
-from cadence_app import clock
-from cadence_app.conf import conf
-from cadence_app.dispatch import broker
+from cadence_app.brokers import pool
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.gateway import arming
 from cadence_app.gateway.clerk import Clerk
 from cadence_app.gateway.config import Config
@@ -68,7 +68,7 @@ class Gateway:
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
 
     def run(self) -> None:
-        broker.prepare()  # Or the first message that is near would wait for it.
+        pool.prepare()  # Or the first message that is near would wait for it.
         heap.freeze()
         while not self.stopping:
             try:

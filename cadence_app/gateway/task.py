@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import Task, shared_task
 
-from cadence_app import routes
+from cadence_app.celeryapp import routing
 from cadence_app.gateway import parcel
 from cadence_app.gateway.parcel import Parcel, Refusals
 from cadence_app.tasks import OWN
@@ -16,7 +16,7 @@ from cadence_app.worker.batch import BatchedCall
 class OnOwnQueue(Task):
     def _get_exec_options(self) -> dict[str, Any]:
         """Every worker consumes it, whatever its --queues. A `queue` attribute is deprecated."""
-        return {**super()._get_exec_options(), "queue": routes.own_queue()}
+        return {**super()._get_exec_options(), "queue": routing.own_queue()}
 
 
 @shared_task(

@@ -8,14 +8,15 @@ from typing import Any
 
 from django.db.models import Count
 
-from cadence_app import clock, databases
-from cadence_app.conf import conf
-from cadence_app.dispatch import marks, roster
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import deployments, marks
 from cadence_app.health import clocks, regions, schedules
 from cadence_app.health.backlogs import Backlog, backlogs, behind
 from cadence_app.health.code import unrunnable
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, Mark, Schedule, ScheduleState, State
+from cadence_app.storage import databases
 
 __all__ = ["Problem", "Status", "problems", "status", "unrunnable"]
 
@@ -65,7 +66,7 @@ def status() -> Status:
         schedules=_count(Schedule, ScheduleState.values),
         skew_seconds=max(skews, key=abs) / clock.SECOND,
         regions=conf().regions,
-        broker=roster.address(),
+        broker=deployments.address(),
     )
 
 
@@ -99,7 +100,7 @@ def _quick(alias: str, late: list[Backlog]) -> Iterator[Problem]:
             "cannot reach.",
         )
     for backlog in late:
-        if backlog.lag > conf().patience and (swept or backlog.state == State.SENT):
+        if backlog.lag > conf().stale_after and (swept or backlog.state == State.SENT):
             yield behind(alias, backlog)
     yield from regions.problems(alias)
     yield from clocks.problems(alias)

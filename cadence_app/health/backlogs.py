@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from django.db.models import Count, Min, Q
 from django.db.models.functions import Greatest
 
-from cadence_app import clock
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, State
 from cadence_app.models.queryset import unblocked
@@ -28,7 +28,7 @@ def backlogs(alias: str) -> list[Backlog]:
     due = DelayedCall.objects.using(alias).filter(
         region__in=conf().regions,
         state__in=(State.PENDING, State.SENT),
-        wake_at__lte=now + conf().look_ahead + conf().grace + POSTPONED,
+        wake_at__lte=now + conf().look_ahead + conf().recovery_delay + POSTPONED,
         due_at__lte=now,
     )
     # A call armed for a time already past has been waiting only since it was armed.
@@ -56,7 +56,7 @@ def behind(alias: str, backlog: Backlog) -> Problem:
         )
     calls = DelayedCall.objects.using(alias).filter(queue=queue, region__in=conf().regions)
     running = Q(state=State.RUNNING, wake_at__lte=clock.LATEST)
-    ran = Q(finished_at__gte=clock.now() - conf().patience, attempt__gt=0)
+    ran = Q(finished_at__gte=clock.now() - conf().stale_after, attempt__gt=0)
     if calls.filter(running).exists() or calls.filter(ran).exists():
         return Problem("lag", f"{waiting} are waiting their turn.", "Add workers to that queue.")
     return Problem(

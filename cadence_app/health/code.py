@@ -6,8 +6,9 @@ from typing import Any
 
 from django.db.models import Count, QuerySet
 
-from cadence_app import clock, targets
-from cadence_app.conf import conf
+from cadence_app.celeryapp import registry
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.health.problem import Problem
 from cadence_app.models import DelayedCall, Schedule, State
 
@@ -37,10 +38,10 @@ def _kinds(rows: QuerySet[Any], soonest: int | None) -> Counter[tuple[str, str]]
 def _misfits(kinds: Counter[tuple[str, str]], what: str, end_them: str) -> Iterator[Problem]:
     vanished: Counter[str] = Counter()
     for (name, shape), count in kinds.items():
-        task = targets.find(targets.current_name(name))
+        task = registry.find(registry.current_name(name))
         if task is None:
             vanished[name] += count
-        elif misfit := targets.misfit(task, shape):
+        elif misfit := registry.misfit(task, shape):
             yield Problem(
                 "bad_arguments",
                 f"{count} {what} of {name} no longer fit it: {misfit}.",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cadence_app import clock
+from cadence_app.core import clock
 
 
 @dataclass(frozen=True)

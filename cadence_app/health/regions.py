@@ -6,27 +6,27 @@ from typing import Any
 
 from django.db import connections
 
-from cadence_app import clock
-from cadence_app.conf import conf
-from cadence_app.dispatch import roster
-from cadence_app.dispatch.roster import Sweeper
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import deployments
+from cadence_app.dispatch.deployments import Sweeper
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, Schedule, State
 
 
 def problems(alias: str) -> Iterator[Problem]:
-    sweepers = roster.sweepers(alias)
+    sweepers = deployments.sweepers(alias)
     for rank, group in groupby(sorted(sweepers), key=lambda sweeper: sweeper.rank):
         if len(rivals := list(group)) > 1:
             yield _overlap(alias, rank, rivals)
     # `no_sweep` speaks for this deployment's own rank.
     covered = {conf().region, *(sweeper.rank for sweeper in sweepers)}
     # A sweeper that has not said which ranks it takes is given time to show it.
-    unsure = any(sweeper.address == roster.UNKNOWN for sweeper in sweepers)
+    unsure = any(sweeper.address == deployments.UNKNOWN for sweeper in sweepers)
     now = clock.now()
     for rank in sorted({*ranks_of(DelayedCall, alias), *ranks_of(Schedule, alias)}):
         if rank not in covered:
-            since = _neglected_since(alias, rank, now - (conf().patience if unsure else 0))
+            since = _neglected_since(alias, rank, now - (conf().stale_after if unsure else 0))
             if since is not None:
                 yield _unswept(alias, rank, now - since)
 
@@ -73,9 +73,9 @@ def _overlap(alias: str, rank: int, rivals: list[Sweeper]) -> Problem:
 
 
 def _describe(sweeper: Sweeper) -> str:
-    if sweeper.address == roster.UNKNOWN:
+    if sweeper.address == deployments.UNKNOWN:
         return f"region {sweeper.home}"
-    here = (sweeper.home, sweeper.address) == (conf().region, roster.address())
+    here = (sweeper.home, sweeper.address) == (conf().region, deployments.address())
     return f"region {sweeper.home} with broker {sweeper.address}{' (this one)' if here else ''}"
 
 

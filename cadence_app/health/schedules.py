@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from django.db import connections
 
-from cadence_app import clock
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch.scheduler.occurrences import LONGEST_PAUSE
+from cadence_app.dispatch.scheduler.sync import EVERY
 from cadence_app.health.problem import Problem, seconds
-from cadence_app.models import Schedule, series
-from cadence_app.schedules.advance import LONGEST_PAUSE
-from cadence_app.schedules.upkeep import EVERY
+from cadence_app.models import Schedule
+from cadence_app.storage import schedule_rows
 
 
 def problems(alias: str) -> Iterator[Problem]:
@@ -18,16 +19,16 @@ def problems(alias: str) -> Iterator[Problem]:
     late = rows.filter(
         region__in=conf().regions,
         wake_at__lte=now + conf().look_ahead + LONGEST_PAUSE + 1,
-        next_at__lt=now - conf().patience - LONGEST_PAUSE,
+        next_at__lt=now - conf().stale_after - LONGEST_PAUSE,
     )
     found = list(
-        late.filter(declared_at=None).only("key", "owner", "name", "next_at")[: series.BATCH]
+        late.filter(declared_at=None).only("key", "owner", "name", "next_at")[: schedule_rows.BATCH]
     )
     # One that no sweep finds in its code any more is about to end.
-    found += late.filter(seen_at__gte=now - conf().patience - EVERY)
-    ids = [each.pk.hex for each in found[: series.BATCH]]
-    busy = {call.slot for call in series.live(connections[alias], ids)} if ids else set()
-    if stuck := [each for each in found[: series.BATCH] if each.pk.hex not in busy]:
+    found += late.filter(seen_at__gte=now - conf().stale_after - EVERY)
+    ids = [each.pk.hex for each in found[: schedule_rows.BATCH]]
+    busy = {call.slot for call in schedule_rows.live(connections[alias], ids)} if ids else set()
+    if stuck := [each for each in found[: schedule_rows.BATCH] if each.pk.hex not in busy]:
         first = min(stuck, key=lambda each: each.next_at)
         yield Problem(
             "schedule_lag",

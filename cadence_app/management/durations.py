@@ -3,7 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 
-from cadence_app import clock, times
+from cadence_app.core import clock, validation
 
 UNITS = {"seconds": 1, "secs": 1, "minutes": 60, "mins": 60, "hours": 3600, "hrs": 3600}
 UNITS |= {"days": 86_400, "weeks": 604_800}
@@ -19,4 +19,4 @@ def duration(text: str) -> int:
             f"{text!r:.80} is not a duration. Give numbers with units, such as 90s, 10m or 1h30m."
         )
     seconds = sum(float(number) * SECONDS[unit] for number, unit in parts)
-    return min(round(seconds * clock.SECOND), times.LONGEST)
+    return min(round(seconds * clock.SECOND), validation.LONGEST)

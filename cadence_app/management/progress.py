@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 from django.db import Error
 from tqdm import tqdm
 
-from cadence_app import databases
 from cadence_app.models import DelayedCall
+from cadence_app.storage import databases
 
 
-def progress(what: str, unit: str, total: Callable[[], int]) -> "tqdm[NoReturn]":
+def progress(what: str, unit: str, total: Callable[[], int]) -> tqdm[NoReturn]:
     """On standard error, and erased at the end. `total` is asked only if the bar is shown."""
     bar = tqdm(desc=what, unit=f" {unit}", disable=None, leave=False, dynamic_ncols=True)
     if not bar.disable:

@@ -53,7 +53,7 @@ class StoredSignature(models.Model):
 
 class DelayedCall(StoredSignature):
     # MongoDB accepts a primary key under no other name.
-    id: "models.UUIDField[UUID, UUID]" = IdField(
+    id: models.UUIDField[UUID, UUID] = IdField(
         primary_key=True, db_column="_id", default=uuid7, editable=False
     )
 

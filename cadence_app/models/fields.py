@@ -13,7 +13,7 @@ from django.db.models import Expression
 from django.db.models.lookups import IContains, IEndsWith, IExact, IStartsWith, StartsWith
 from django.utils.dateparse import parse_duration
 
-from cadence_app import clock
+from cadence_app.core import clock
 
 if TYPE_CHECKING:
     Field = models.Field[Any, Any]

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import models
 
-from cadence_app import clock
+from cadence_app.core import clock
 from cadence_app.models.fields import InstantField
 
 

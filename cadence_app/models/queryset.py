@@ -8,11 +8,11 @@ from django.db import IntegrityError, connections, models, router, transaction
 from django.db.models.sql import Query
 from django.dispatch import Signal
 
-from cadence_app import clock, times
-from cadence_app.models import cancels, statements, transitions
-from cadence_app.models.chosen import among, require_supported
-from cadence_app.models.stores import STORES, store
-from cadence_app.readonly import require_writable
+from cadence_app.core import clock, validation
+from cadence_app.core.readonly import require_writable
+lazy from cadence_app.storage import cancels, statements, transitions
+lazy from cadence_app.storage.backends import BACKENDS, get_backend
+lazy from cadence_app.storage.selection import among, require_supported
 
 if TYPE_CHECKING:
     from cadence_app.models.call import DelayedCall  # noqa: F401
@@ -24,20 +24,20 @@ REPLAY_BATCH = 5000
 made_due = Signal()
 
 
-def apply(change: transitions.Change, calls: "CallQuerySet") -> int:
-    return store(connections[calls.db]).apply(change, calls)
+def apply(change: transitions.Change, calls: CallQuerySet) -> int:
+    return get_backend(connections[calls.db]).apply(change, calls)
 
 
-def unblocked(calls: "CallQuerySet") -> "CallQuerySet":
+def unblocked(calls: CallQuerySet) -> CallQuerySet:
     """Those that wait for no earlier call under their key to end."""
-    return calls.filter(store(connections[calls.db]).unblocked(calls.db))
+    return calls.filter(get_backend(connections[calls.db]).unblocked(calls.db))
 
 
 class CallQuery(Query):
     def get_compiler(self, *args: Any, **kwargs: Any) -> Any:
         compiler = super().get_compiler(*args, **kwargs)
-        if compiler.connection.vendor in STORES:
-            store(compiler.connection).adapt(compiler)
+        if compiler.connection.vendor in BACKENDS:
+            get_backend(compiler.connection).adapt(compiler)
         return compiler
 
 
@@ -46,7 +46,7 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
         super().__init__(model, query or CallQuery(model), *args, **kwargs)
 
     def waiting(self) -> Self:
-        return self.filter(transitions.WAITING)
+        return self.filter(transitions.IS_WAITING)
 
     def cancel(self) -> int:
         """Cancel the waiting calls and count them. Running ones will not be retried."""
@@ -59,7 +59,7 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
 
     def reschedule(self, *, after: timedelta | None = None, at: datetime | None = None) -> int:
         """Move the waiting calls to one time and count them. `overdue` counts from then."""
-        calls, due = self._to_change("reschedule calls"), times.due(after, at, clock.now())
+        calls, due = self._to_change("reschedule calls"), validation.due(after, at, clock.now())
         return calls._announce(apply(transitions.reschedule(due), calls))
 
     def replay(self) -> int:
@@ -82,7 +82,7 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
             newest = list({slot or pk: (pk.hex, slot and slot.hex) for pk, slot in rows}.values())
             for start in range(0, len(newest), REPLAY_BATCH):
                 ids, slots = zip(*newest[start : start + REPLAY_BATCH], strict=True)
-                store(connection).hold_keys(connection, list(filter(None, slots)))
+                get_backend(connection).hold_keys(connection, list(filter(None, slots)))
                 count += len(statements.replay(self.db, now=now, ids=ids))
         return count
 

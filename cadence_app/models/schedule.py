@@ -8,8 +8,9 @@ from uuid import UUID
 from asgiref.sync import sync_to_async
 from django.db import models
 
-from cadence_app import clock
-from cadence_app.models import series
+from cadence_app.core import clock
+from cadence_app.core.recurrence import NEVER, recurrence_of
+from cadence_app.core.validation import moment
 from cadence_app.models.call import MAX_NAME, DelayedCall, StoredSignature
 from cadence_app.models.fields import (
     ExactCharField,
@@ -22,13 +23,12 @@ from cadence_app.models.indexes import SparseIndex
 from cadence_app.models.queryset import CallQuerySet
 from cadence_app.models.schedule_queryset import ScheduleQuerySet
 from cadence_app.models.states import Missed, Overlap, ScheduleState
-from cadence_app.rhythm import NEVER
-from cadence_app.times import moment
+lazy from cadence_app.storage import schedule_rows
 
 
 class Schedule(StoredSignature):
     # A digest of what it is known by. It is also the slot of its calls, so no two run together.
-    id: "models.UUIDField[UUID, UUID]" = IdField(primary_key=True, db_column="_id", editable=False)
+    id: models.UUIDField[UUID, UUID] = IdField(primary_key=True, db_column="_id", editable=False)
     key = ExactCharField(max_length=MAX_NAME, null=True)
     owner = ExactCharField(max_length=MAX_NAME, null=True)
     name = ExactCharField(max_length=MAX_NAME, null=True)
@@ -91,7 +91,7 @@ class Schedule(StoredSignature):
         return self.key or f"{self.name} of {self.owner}"
 
     @classmethod
-    def of(cls, using: str, stored: series.Stored) -> Self:
+    def of(cls, using: str, stored: schedule_rows.ScheduleRow) -> Self:
         fields: list[Any] = list(cls._meta.concrete_fields)
         values = [field.to_python(getattr(stored, field.name)) for field in fields]
         return cls.from_db(using, [field.name for field in fields], values)
@@ -108,12 +108,12 @@ class Schedule(StoredSignature):
         """Its due times in UTC, later than `after` or now, until it expires. Paused or not."""
         every = self.every
         anchor = clock.instant(self.anchor) if every and self.anchor else None
-        rhythm = series.rhythm(
+        recurrence = recurrence_of(
             self.cron, self.zone, anchor, every and clock.span(every), self.intervals
         )
         end = clock.instant(self.expires_at) if self.expires_at else NEVER
         due = clock.now() if after is None else moment("after", after)
-        while (due := rhythm.after(due)) < end:
+        while (due := recurrence.after(due)) < end:
             yield clock.to_datetime(due)
 
     def calls(self) -> CallQuerySet:

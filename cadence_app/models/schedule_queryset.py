@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 from django.db import connections, models, router, transaction
 from django.dispatch import Signal
 
-from cadence_app.models import series
-from cadence_app.models.chosen import require_supported
+from cadence_app.core.readonly import require_writable
 from cadence_app.models.queryset import CallQuery
 from cadence_app.models.states import ScheduleState
-from cadence_app.models.stores import Connection, store
-from cadence_app.readonly import require_writable
+lazy from cadence_app.storage import schedule_rows
+lazy from cadence_app.storage.backends import Connection, get_backend
+lazy from cadence_app.storage.selection import require_supported
 
 if TYPE_CHECKING:
     from cadence_app.models.schedule import Schedule  # noqa: F401
@@ -31,18 +31,20 @@ class ScheduleQuerySet(models.QuerySet["Schedule"]):
 
     def pause(self) -> int:
         """Stop the active ones until they are resumed, and count them."""
-        return self._change("pause schedules", series.pause)
+        return self._change("pause schedules", schedule_rows.pause)
 
     def resume(self) -> int:
         """Go on with the paused ones, from their next time after now, and count them."""
-        return self._change("resume schedules", series.resume)
+        return self._change("resume schedules", schedule_rows.resume)
 
     def unschedule(self) -> int:
         """End them and count them. Those that are declared in code are left alone."""
-        return self._change("end schedules", series.unschedule)
+        return self._change("end schedules", schedule_rows.unschedule)
 
     def _change(
-        self, action: str, change: Callable[[Connection, Sequence[str]], list[series.Stored]]
+        self,
+        action: str,
+        change: Callable[[Connection, Sequence[str]], list[schedule_rows.ScheduleRow]],
     ) -> int:
         require_writable(action)
         alias = self._db or router.db_for_write(self.model)  # type: ignore[attr-defined]
@@ -52,9 +54,9 @@ class ScheduleQuerySet(models.QuerySet["Schedule"]):
         if not (ids := sorted({pk.hex for pk in chosen.values_list("pk", flat=True)})):
             return 0
         with transaction.atomic(alias):
-            for start in range(0, len(ids), series.BATCH):
-                some = partial(change, connection, ids[start : start + series.BATCH])
-                rows = store(connection).atomically(connection, some)
+            for start in range(0, len(ids), schedule_rows.BATCH):
+                some = partial(change, connection, ids[start : start + schedule_rows.BATCH])
+                rows = get_backend(connection).atomically(connection, some)
                 started.send(self.model, using=alias, rows=rows)
                 count += len(rows)
         return count

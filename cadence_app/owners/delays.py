@@ -11,19 +11,20 @@ from asgiref.sync import sync_to_async
 from celery.canvas import Signature
 from django.db import DEFAULT_DB_ALIAS, connections, models, router, transaction
 
-from cadence_app import clock, times
 from cadence_app.calls import change, keys
 from cadence_app.calls.arm import arm
 from cadence_app.calls.value import Delay, Options
-from cadence_app.databases import alias_for
-from cadence_app.errors import InvalidCall
-from cadence_app.models import DelayedCall, Schedule, cancels, transitions
+from cadence_app.core import clock, validation
+from cadence_app.core.errors import InvalidCall
+from cadence_app.core.readonly import require_writable
+from cadence_app.models import DelayedCall, Schedule
 from cadence_app.models.queryset import CallQuerySet
 from cadence_app.models.schedule_queryset import ScheduleQuerySet
-from cadence_app.models.stores import in_transaction
-from cadence_app.readonly import require_writable
 from cadence_app.schedules import stored
 from cadence_app.schedules.terms import MissedPolicy, OverlapPolicy, Terms, check, draft
+from cadence_app.storage import cancels, transitions
+from cadence_app.storage.backends import in_transaction
+from cadence_app.storage.databases import alias_for
 
 
 def owning_model(model: type[models.Model]) -> Any:
@@ -68,7 +69,7 @@ def calls_alias(instance: models.Model, home: str) -> str:
 
 def cancel_after_commit(home: str, calls: CallQuerySet) -> None:
     """Cancel calls in another database once the owner's commits, unless armed again by then."""
-    live = list(calls.filter(transitions.LIVE).values_list("pk", "armings"))
+    live = list(calls.filter(transitions.IS_LIVE).values_list("pk", "armings"))
     transaction.on_commit(partial(_cancel_unchanged, calls.db, live), home, robust=True)
 
 
@@ -138,7 +139,7 @@ class Delays:
     ) -> bool:
         """As `reschedule()`."""
         require_writable("reschedule a call")
-        due = times.due(after, at, clock.now())
+        due = validation.due(after, at, clock.now())
         return change.reschedule_slot(self._alias, keys.slot(name, self._owner), due)
 
     def get(self, name: str) -> DelayedCall | None:

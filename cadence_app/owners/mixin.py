@@ -7,7 +7,8 @@ from django.db import connections, models
 from django.db.models.signals import class_prepared, post_delete, pre_delete
 from django.dispatch import receiver
 
-from cadence_app.models import DelayedCall, Schedule, cancels
+from cadence_app.core.readonly import require_writable
+from cadence_app.models import DelayedCall, Schedule
 from cadence_app.owners.delays import (
     Delays,
     calls_alias,
@@ -16,7 +17,7 @@ from cadence_app.owners.delays import (
     owning_model,
     unschedule_after_commit,
 )
-from cadence_app.readonly import require_writable
+from cadence_app.storage import cancels
 
 OWNERS_PER_STATEMENT = 900
 

@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[[], object])
 P = ParamSpec("P")
 
 
-def before(function: F) -> F:
+def before[F: Callable[[], object]](function: F) -> F:
     """Run it in each serving process, before any loop, request or task. If it raises, none runs."""
     work = Work("@before", function)
     if life.current:
@@ -61,7 +61,7 @@ def loop(
     return declare
 
 
-def spawn(function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+def spawn[**P](function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
     """Start it now, on a thread that this process waits for at shutdown."""
     work = Work("spawn()", function, *args, **kwargs)
     if not life.current:

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from celery import current_app
 
-from cadence_app import clock
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.process import declared
 from cadence_app.process.declared import Kind, Loop
 from cadence_app.process.errors import Busy, NotServing, Shutdown, ShutdownInTask

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 from celery import Task
 
 from cadence_app.calls import keys
-from cadence_app.conf import RULES
-from cadence_app.errors import InvalidCall
-from cadence_app.models.series import Stored, given
+from cadence_app.core.conf import RULES
+from cadence_app.core.errors import InvalidCall
 from cadence_app.schedules import timing
 from cadence_app.schedules.terms import (
     Checked,
@@ -21,6 +20,7 @@ from cadence_app.schedules.terms import (
     check,
     draft,
 )
+from cadence_app.storage.schedule_rows import ScheduleRow, given
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Declaration(NamedTuple):
     kwargs: Mapping[str, Any]
     terms: Checked
 
-    def row(self, rank: int) -> Stored:
+    def row(self, rank: int) -> ScheduleRow:
         if not isinstance(self.task, Task):
             raise InvalidCall(f"It is on {self.task!r:.80}, which is not a task.")
         key = self.key or self.task.name
@@ -107,9 +107,9 @@ def _declare(
     return declare
 
 
-def rows(rank: int) -> tuple[dict[str, Stored], list[str]]:
+def rows(rank: int) -> tuple[dict[str, ScheduleRow], list[str]]:
     """What the code declares for a rank, by id, and what is wrong with the rest."""
-    found: dict[str, Stored] = {}
+    found: dict[str, ScheduleRow] = {}
     wrong = []
     for declaration in declarations:
         try:

@@ -4,14 +4,15 @@ from typing import Any
 
 from django.db import connections
 
-from cadence_app import clock, times
-from cadence_app.errors import InvalidCall
-from cadence_app.models import Schedule, series
+from cadence_app.core import clock, validation
+from cadence_app.core.errors import InvalidCall
+from cadence_app.core.readonly import require_writable
+from cadence_app.models import Schedule
 from cadence_app.models.schedule_queryset import started
-from cadence_app.models.series import Stored
-from cadence_app.models.stores import store
-from cadence_app.readonly import require_writable
 from cadence_app.schedules.terms import Checked, check
+from cadence_app.storage import schedule_rows
+from cadence_app.storage.backends import get_backend
+from cadence_app.storage.schedule_rows import ScheduleRow
 
 
 def edition(schedule: Schedule) -> str:
@@ -29,12 +30,12 @@ def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: A
     checked, alias = check(missed, overlap, **terms), str(schedule._state.db)
     connection = connections[alias]
 
-    def write() -> list[Stored]:
-        old = _editable(alias, series.lock(connection, [schedule.pk.hex]), seen)
+    def write() -> list[ScheduleRow]:
+        old = _editable(alias, schedule_rows.lock(connection, [schedule.pk.hex]), seen)
         new = _revised(old, checked)
-        return [] if series.stands(old, new) else [series.put(connection, old, new)]
+        return [] if schedule_rows.stands(old, new) else [schedule_rows.put(connection, old, new)]
 
-    rows = store(connection).atomically(connection, write)
+    rows = get_backend(connection).atomically(connection, write)
     started.send(Schedule, using=alias, rows=rows)
     return bool(rows)
 
@@ -42,9 +43,11 @@ def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: A
 def preview(schedule: Schedule, *, missed: str, overlap: str, **terms: Any) -> Schedule:
     """What `edit` would make of it, in memory only."""
     alias = str(schedule._state.db)
-    old = _editable(alias, series.read(connections[alias], [schedule.pk.hex]), edition(schedule))
+    old = _editable(
+        alias, schedule_rows.read(connections[alias], [schedule.pk.hex]), edition(schedule)
+    )
     new = _revised(old, check(missed, overlap, **terms))
-    if series.timing(new) != series.timing(old):
+    if schedule_rows.timing(new) != schedule_rows.timing(old):
         new = new._replace(anchor=clock.now())
     return Schedule.of(alias, new)
 
@@ -53,12 +56,12 @@ def obstacle(schedule: Schedule) -> str | None:
     """Why it cannot be edited, if it cannot."""
     if schedule.declared:
         return "This schedule is declared in code. Change it there."
-    if schedule.state == series.ENDED:
+    if schedule.state == schedule_rows.ENDED:
         return "This schedule has ended. Only schedule() can start it again."
     return None
 
 
-def _editable(alias: str, rows: list[Stored], seen: str) -> Stored:
+def _editable(alias: str, rows: list[ScheduleRow], seen: str) -> ScheduleRow:
     if not rows:
         raise InvalidCall("This schedule no longer exists.")
     current = Schedule.of(alias, rows[0])
@@ -69,13 +72,13 @@ def _editable(alias: str, rows: list[Stored], seen: str) -> Stored:
     return rows[0]
 
 
-def _revised(old: Stored, terms: Checked) -> Stored:
+def _revised(old: ScheduleRow, terms: Checked) -> ScheduleRow:
     return old._replace(
         **terms.timing._asdict(),
         missed=terms.missed,
         overlap=terms.overlap,
-        overdue=times.overdue(terms.each.overdue),
+        overdue=validation.overdue(terms.each.overdue),
         overdue_given=terms.overdue_given,
-        expires_at=times.expiry(terms.each.expires),
+        expires_at=validation.expiry(terms.each.expires),
         last_id=None,
     )

@@ -7,13 +7,14 @@ from celery.canvas import Signature
 from django.db import IntegrityError, connections
 
 from cadence_app.calls import keys
-from cadence_app.databases import alias_for
-from cadence_app.models import Schedule, series
+from cadence_app.core.readonly import require_writable
+from cadence_app.models import Schedule
 from cadence_app.models.schedule_queryset import started
-from cadence_app.models.series import Stored
-from cadence_app.models.stores import store
-from cadence_app.readonly import require_writable
 from cadence_app.schedules.terms import Identity, MissedPolicy, OverlapPolicy, Terms, check, draft
+from cadence_app.storage import schedule_rows
+from cadence_app.storage.backends import get_backend
+from cadence_app.storage.databases import alias_for
+from cadence_app.storage.schedule_rows import ScheduleRow
 
 
 def schedule(
@@ -48,21 +49,21 @@ def identity(key: Any, owner: str | None = None) -> Identity:
     return Identity(digest, text) if owner is None else Identity(digest, None, owner, text)
 
 
-def put(alias: str, new: Stored, always: bool = False) -> Schedule:
+def put(alias: str, new: ScheduleRow, always: bool = False) -> Schedule:
     connection = connections[alias]
-    for old in series.read(connection, [new.id]):
-        if series.stands(old, new) and not always:
+    for old in schedule_rows.read(connection, [new.id]):
+        if schedule_rows.stands(old, new) and not always:
             return Schedule.of(alias, old)
 
-    def write() -> tuple[Stored, bool]:
-        old = next(iter(series.lock(connection, [new.id])), None)
-        created = old is None or old.state == series.ENDED
-        return series.put(connection, old, new), created
+    def write() -> tuple[ScheduleRow, bool]:
+        old = next(iter(schedule_rows.lock(connection, [new.id])), None)
+        created = old is None or old.state == schedule_rows.ENDED
+        return schedule_rows.put(connection, old, new), created
 
     try:
-        stored, created = store(connection).atomically(connection, write)
+        stored, created = get_backend(connection).atomically(connection, write)
     except IntegrityError:  # Another caller has just stored the key.
-        stored, created = store(connection).atomically(connection, write)
+        stored, created = get_backend(connection).atomically(connection, write)
     started.send(Schedule, using=alias, rows=[stored])
     made = Schedule.of(alias, stored)
     made.created = created

@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from celery.canvas import Signature
 
-from cadence_app import clock, times
 from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay
-from cadence_app.conf import conf
-from cadence_app.errors import InvalidCall
-from cadence_app.models.series import Stored
+from cadence_app.core import clock, validation
+from cadence_app.core.conf import conf
+from cadence_app.core.errors import InvalidCall
 from cadence_app.models.states import Missed, Overlap
 from cadence_app.schedules import timing
 from cadence_app.schedules.timing import Timing
+from cadence_app.storage.schedule_rows import ScheduleRow
 
 MissedPolicy = Literal["drop", "latest", "catch_up"]
 OverlapPolicy = Literal["skip", "queue"]
@@ -77,8 +77,8 @@ def check(
     if unknown := set(more) - set(Terms.__annotations__):
         raise TypeError(f"A schedule takes no {', '.join(sorted(unknown))}.")
     given = overdue is not Default.BY_POLICY
-    times.overdue(overdue := overdue if given else None)
-    times.expiry(expires)
+    validation.overdue(overdue := overdue if given else None)
+    validation.expiry(expires)
     # On a fresh trail, whoever stores it.
     each = Delay(None, after=timedelta(0), overdue=overdue, expires=expires, unchained=True, **more)
     return Checked(
@@ -97,10 +97,10 @@ def _policy(name: str, given: Any, known: list[str]) -> str:
     return typed
 
 
-def draft(signature: Signature, identity: Identity, terms: Checked) -> Stored:
+def draft(signature: Signature, identity: Identity, terms: Checked) -> ScheduleRow:
     now, each = clock.now(), replace(terms.each, signature=signature)
     call = Drafter(each, now)(each)
-    return Stored(
+    return ScheduleRow(
         **identity._asdict(),
         **terms.timing._asdict(),
         **{name: getattr(call, name) for name in SHARED},

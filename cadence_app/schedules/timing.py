@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 from django.conf import settings
 
-from cadence_app import clock, times
-from cadence_app.errors import InvalidCall
+from cadence_app.core import clock, validation
+from cadence_app.core.errors import InvalidCall
+from cadence_app.core.recurrence import NEVER, Cron
 from cadence_app.models.call import MAX_NAME
-from cadence_app.rhythm import NEVER, Cron
 
 SHORTEST = clock.SECOND // 10
 DAY = 86_400 * clock.SECOND
@@ -76,7 +76,7 @@ def pulsing(cycle: Any, intervals: Any) -> Timing:
 
 
 def _period(name: str, value: Any, parts: int) -> int:
-    period = times.duration(name, value)
+    period = validation.duration(name, value)
     if period < SHORTEST * parts:
         what = f"{name} is {value}" + (f", in {parts:,} intervals" if parts > 1 else "")
         raise InvalidCall(f"{what}. Occurrences must be at least 0.1 s apart.")

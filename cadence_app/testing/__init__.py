@@ -9,7 +9,7 @@ Calls go through the real sweep and guard, on the test's own database connection
 inside `TestCase`. Needs the `testing` extra.
 """
 
-from cadence_app.local import Message
+from cadence_app.brokers.memory import Message
 from cadence_app.testing.cases import TimelineMixin, TimelineTestCase
 from cadence_app.testing.raised import Raised
 from cadence_app.testing.timeline import Timeline

@@ -7,20 +7,22 @@ from uuid import UUID
 
 from django.db.models import Min
 
-from cadence_app import clock, databases, targets, ticket
-from cadence_app.conf import conf
+from cadence_app.brokers.memory import Message
+from cadence_app.celeryapp import call_header, registry
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch.scheduler.occurrences import advance
 from cadence_app.dispatch.send import horizon, send
 from cadence_app.dispatch.sweep import BATCH
-from cadence_app.local import Message
-from cadence_app.models import DelayedCall, Schedule, State, statements
-from cadence_app.schedules.advance import advance
+from cadence_app.models import DelayedCall, Schedule, State
+from cadence_app.storage import databases, statements
 
 #: Within every database's limit on parameters.
 IDS = 500
 
 
 def is_ours(message: Message) -> bool:
-    return ticket.HEADER in message.headers or message.task == targets.SWEEP
+    return call_header.NAME in message.headers or message.task == registry.SWEEP
 
 
 def first_waking() -> int:
@@ -65,8 +67,8 @@ def in_due_order(messages: list[Message]) -> list[Message]:
         return messages
     carriers: dict[str, dict[UUID, list[Message]]] = defaultdict(lambda: defaultdict(list))
     for message in messages:
-        if header := message.headers.get(ticket.HEADER):
-            given = ticket.read(header)
+        if header := message.headers.get(call_header.NAME):
+            given = call_header.read(header)
             for call_id in given.ids(message.headers["id"], message.body[0]):
                 carriers[given.alias][UUID(call_id)].append(message)
     calls = []

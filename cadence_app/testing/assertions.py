@@ -8,15 +8,15 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from cadence_app import clock
+from cadence_app.core import clock
+from cadence_app.core.validation import due, duration, moment
 from cadence_app.models import DelayedCall, Schedule, State
 from cadence_app.models.states import ScheduleState
 from cadence_app.schedules import timing
 from cadence_app.testing import tables
 from cadence_app.testing.history import History
+from cadence_app.testing.matchers import Filters, Matcher, Target
 from cadence_app.testing.raised import Raised, Watch
-from cadence_app.testing.wanted import Filters, Target, Wanted
-from cadence_app.times import due, duration, moment
 
 # unittest and pytest then end a traceback at the test's own line.
 __unittest = __tracebackhide__ = True
@@ -26,7 +26,7 @@ T = TypeVar("T")
 ErrorType = type[BaseException] | tuple[type[BaseException], ...]
 
 
-def _awaitable(assertion: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def _awaitable[**P, T](assertion: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     @wraps(assertion)
     async def run(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
@@ -89,7 +89,7 @@ class Assertions:
         **filters: Unpack[Filters],
     ) -> Schedule:
         """A schedule is in force."""
-        wanted = Wanted(target, filters)
+        wanted = Matcher(target, filters)
         wanted.equal("cron", cron and timing.recurring(cron, None, "UTC").cron)
         wanted.equal("zone", zone and timing.recurring("@daily", None, zone).zone)
         if every is not None:
@@ -106,7 +106,7 @@ class Assertions:
         self, target: Target | None = None, **filters: Unpack[Filters]
     ) -> None:
         """No schedule is in force, paused or not."""
-        self._expect_schedules(Wanted(target, filters), 0)
+        self._expect_schedules(Matcher(target, filters), 0)
 
     # What has happened.
 
@@ -119,7 +119,7 @@ class Assertions:
         **filters: Unpack[Filters],
     ) -> DelayedCall:
         """A call is done, by an attempt that started `at` that time."""
-        wanted = Wanted(target, filters)
+        wanted = Matcher(target, filters)
         if at is not None:
             began = clock.to_datetime(moment("at", at))
             wanted.where(f"started {tables.when(began)}", lambda call: call.started_at == began)
@@ -127,7 +127,7 @@ class Assertions:
 
     def assert_not_run(self, target: Target | None = None, **filters: Unpack[Filters]) -> None:
         """No call has started, whatever came of it."""
-        wanted = Wanted(target, filters)
+        wanted = Matcher(target, filters)
         wanted.where("that started", lambda call: call.attempt > 0)
         calls = [*(call for call, _ in self._watch.attempts), *self._history.calls()]
         if found := list({call.pk: call for call in calls if wanted.matches(call)}.values()):
@@ -136,12 +136,12 @@ class Assertions:
     def assert_dropped(
         self, target: Target | None = None, *, times: int = 1, **filters: Unpack[Filters]
     ) -> DelayedCall:
-        return self._ended(State.DROPPED, Wanted(target, filters), times)[-1]
+        return self._ended(State.DROPPED, Matcher(target, filters), times)[-1]
 
     def assert_cancelled(
         self, target: Target | None = None, *, times: int = 1, **filters: Unpack[Filters]
     ) -> DelayedCall:
-        return self._ended(State.CANCELLED, Wanted(target, filters), times)[-1]
+        return self._ended(State.CANCELLED, Matcher(target, filters), times)[-1]
 
     def assert_refused(
         self,
@@ -151,7 +151,7 @@ class Assertions:
         times: int = 1,
         **filters: Unpack[Filters],
     ) -> DelayedCall:
-        wanted = Wanted(target, filters)
+        wanted = Matcher(target, filters)
         wanted.equal("reason", reason)
         return self._ended(State.REFUSED, wanted, times)[-1]
 
@@ -164,7 +164,7 @@ class Assertions:
         **filters: Unpack[Filters],
     ) -> DelayedCall:
         """A call has failed for good, having raised `error`. Its exceptions are then expected."""
-        wanted = Wanted(target, filters)
+        wanted = Matcher(target, filters)
         if error is not None:
             self._raising(wanted, error)
         calls = self._ended(State.FAILED, wanted, times)
@@ -179,7 +179,7 @@ class Assertions:
         **filters: Unpack[Filters],
     ) -> BaseException:
         """Some attempt has raised `error`, whatever followed. Those so far are then expected."""
-        wanted = Wanted(target, filters)
+        wanted = Matcher(target, filters)
         self._raising(wanted, error)
         attempts = [call for call, _ in self._watch.attempts]
         raised = self._raised_by(list(filter(wanted.matches, attempts)), error)
@@ -200,7 +200,7 @@ class Assertions:
     aassert_failed = _awaitable(assert_failed)
     aassert_raised = _awaitable(assert_raised)
 
-    def _raising(self, wanted: Wanted, error: ErrorType) -> None:
+    def _raising(self, wanted: Matcher, error: ErrorType) -> None:
         kinds = error if isinstance(error, tuple) else (error,)
         if not all(isinstance(kind, type) for kind in kinds):
             raise TypeError(f"error is {error!r:.80}. Give a class, such as ValueError.")
@@ -218,19 +218,19 @@ class Assertions:
             (call, each) for call, each in attempts if each and isinstance(each.exception, error)
         ]
 
-    def _ended(self, state: State, wanted: Wanted, times: int) -> list[DelayedCall]:
+    def _ended(self, state: State, wanted: Matcher, times: int) -> list[DelayedCall]:
         calls = [call for call in self._history.calls() if call.state == state]
         return self._expect(f"{state} call", wanted, calls, _positive(times))
 
     def _expect(
-        self, noun: str, wanted: Wanted, calls: Sequence[DelayedCall], times: int
+        self, noun: str, wanted: Matcher, calls: Sequence[DelayedCall], times: int
     ) -> list[DelayedCall]:
         found = list(filter(wanted.matches, calls))
         if len(found) == times:
             return found
         raise self._unexpected(noun, wanted, times, len(found))
 
-    def _unexpected(self, noun: str, wanted: Wanted, times: int, found: int) -> AssertionError:
+    def _unexpected(self, noun: str, wanted: Matcher, times: int, found: int) -> AssertionError:
         def nearest_first(call: DelayedCall) -> tuple[bool, bool]:
             """A table is cut short, and must not lose the rows that the assertion is about."""
             return not wanted.matches(call), wanted.task not in (None, call.task)
@@ -241,7 +241,7 @@ class Assertions:
             shown.append(tables.calls("Ended", sorted(rest, key=nearest_first)))
         return self._failure(noun, wanted, times, found, shown)
 
-    def _expect_schedules(self, wanted: Wanted, times: int) -> list[Schedule]:
+    def _expect_schedules(self, wanted: Matcher, times: int) -> list[Schedule]:
         schedules = self._history.schedules()
         found = list(filter(wanted.matches, schedules))
         if len(found) == times:
@@ -251,7 +251,7 @@ class Assertions:
         raise self._failure("schedule", wanted, times, len(found), shown)
 
     def _failure(
-        self, noun: str, wanted: Wanted, times: int, found: int, shown: list[str]
+        self, noun: str, wanted: Matcher, times: int, found: int, shown: list[str]
     ) -> AssertionError:
         expected = f"{times or 'no'} {noun}{'s' if times > 1 else ''}{wanted}"
         parts = [f"Expected {expected}, but found {found or 'none'}.", *shown, self._watch.report()]
@@ -263,15 +263,15 @@ def _arming(call: DelayedCall) -> tuple[UUID, int]:
     return call.pk, call.armings
 
 
-def _waiting(target: Target | None, filters: Filters) -> Wanted:
-    wanted = Wanted(target, filters)
+def _waiting(target: Target | None, filters: Filters) -> Matcher:
+    wanted = Matcher(target, filters)
     if target is None and not filters:
         # Whether a schedule's next occurrence is armed yet depends on the second of the day.
         wanted.where("outside schedules", lambda call: call.schedule_id is None)
     return wanted
 
 
-def _due(wanted: Wanted, instant: int) -> None:
+def _due(wanted: Matcher, instant: int) -> None:
     at = clock.to_datetime(instant)
     wanted.where(f"due {tables.when(at)}", lambda call: call.due_at == at)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.test import TestCase
 
+from cadence_app.testing.matchers import Target
 from cadence_app.testing.timeline import Timeline
-from cadence_app.testing.wanted import Target
 
 __unittest = __tracebackhide__ = True
 

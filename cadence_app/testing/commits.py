@@ -12,7 +12,7 @@ from unittest.mock import patch
 from django.db import connections
 from django.db.transaction import Atomic
 
-from cadence_app.dispatch.near import Commit
+from cadence_app.dispatch.on_commit import Commit
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from celery import Task
 
-from cadence_app import targets
+from cadence_app.celeryapp import registry
 from cadence_app.schedules import declared
-from cadence_app.testing.wanted import Target, task_name
+from cadence_app.testing.matchers import Target, task_name
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def only(which: bool | Iterable[Target]) -> Iterator[None]:
         return
     if isinstance(which, str | Task) or not isinstance(which, bool | Iterable):
         raise TypeError(f"declared is {which!r}. Give True, False or a list of tasks.")
-    targets.import_tasks(targets.celery_app())
+    registry.import_tasks(registry.celery_app())
     everything = declared.declarations
     names = {task_name(each) for each in (() if isinstance(which, bool) else which)}
     kept = [each for each in everything if getattr(each.task, "name", None) in names]

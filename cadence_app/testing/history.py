@@ -4,11 +4,12 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from cadence_app import clock, databases
-from cadence_app.conf import conf
-from cadence_app.models import DelayedCall, Schedule, transitions
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch.scheduler import sync
+from cadence_app.models import DelayedCall, Schedule
 from cadence_app.models.states import ScheduleState
-from cadence_app.schedules import upkeep
+from cadence_app.storage import databases, transitions
 
 
 class History:
@@ -25,14 +26,14 @@ class History:
         return _by_due_time([*(self._pruned | {call.pk: call for call in _calls(Q())}).values()])
 
     def waiting(self) -> list[DelayedCall]:
-        return _by_due_time(_calls(transitions.WAITING))
+        return _by_due_time(_calls(transitions.IS_WAITING))
 
     def schedules(self) -> list[Schedule]:
         """Those in force. Declared ones are stored first, as any sweep would have done."""
         found: list[Schedule] = []
         for alias in databases.aliases():
             for region in conf().regions:
-                upkeep.keep_up(alias, region)
+                sync.keep_up(alias, region)
             found += Schedule.objects.using(alias).exclude(state=ScheduleState.ENDED)
         return sorted(found, key=str)
 

@@ -12,8 +12,8 @@ import celery
 from celery.exceptions import Retry
 from django.db import Error
 
-from cadence_app import clock
-from cadence_app.errors import Refused
+from cadence_app.core import clock
+from cadence_app.core.errors import Refused
 from cadence_app.models import DelayedCall
 from cadence_app.worker.run import Run, watchers
 

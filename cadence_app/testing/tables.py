@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from cadence_app import clock
+from cadence_app.core import clock
 from cadence_app.models import DelayedCall, Schedule
 
 MOST_ROWS = 20
@@ -70,7 +70,7 @@ def _table(title: str, rows: Sequence[Mapping[str, object]], total: int) -> str:
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
     lines = [columns, *([_cell(row[name]) for name in columns] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    text = [f"  {'  '.join(map(str.ljust, line, widths))}".rstrip() for line in lines]
+    text = [f"  {'  '.join(map(str.ljust, line, widths, strict=False))}".rstrip() for line in lines]
     if total > len(rows):
         text.append(f"  and {total - len(rows):,} more")
     return "\n".join([f"{title}:", *text])

@@ -8,13 +8,14 @@ from typing import Self
 import time_machine
 from asgiref.sync import sync_to_async
 
-from cadence_app import clock, local, times
-from cadence_app.conf import conf
+from cadence_app.brokers import memory
+from cadence_app.brokers.memory import LocalBroker, Message
+from cadence_app.core import clock, validation
+from cadence_app.core.conf import conf
 from cadence_app.dispatch.sweep import sweep
-from cadence_app.local import LocalBroker, Message
 from cadence_app.testing import agenda, commits, declarations
 from cadence_app.testing.assertions import Assertions
-from cadence_app.testing.wanted import Target
+from cadence_app.testing.matchers import Target
 from cadence_app.worker import inline
 
 __unittest = __tracebackhide__ = True
@@ -36,7 +37,7 @@ class Timeline(Assertions):
         declared: bool | Iterable[Target] = True,
         strict: bool = False,
     ) -> None:
-        super().__init__(clock.now() if start is None else times.moment("start", start))
+        super().__init__(clock.now() if start is None else validation.moment("start", start))
         self._broker = LocalBroker()
         self._declared, self._strict = declared, strict
 
@@ -46,8 +47,8 @@ class Timeline(Assertions):
             stack.enter_context(self._watch.watching())
             self._traveller = stack.enter_context(time_machine.travel(0, tick=False))
             self._move_to(self._now)
-            stack.callback(setattr, local, "timeline_broker", local.timeline_broker)
-            local.timeline_broker = self._broker
+            stack.callback(setattr, memory, "timeline_broker", memory.timeline_broker)
+            memory.timeline_broker = self._broker
             self._stack = stack.pop_all()
         return self
 
@@ -90,7 +91,7 @@ class Timeline(Assertions):
 
     def advance_to(self, moment: datetime) -> None:
         """Let time pass until an aware `datetime`."""
-        self.advance(clock.to_timedelta(times.moment("The moment", moment) - self._now))
+        self.advance(clock.to_timedelta(validation.moment("The moment", moment) - self._now))
 
     def jump(self, by: timedelta | None = None, **parts: float) -> None:
         """Let time pass with nothing running, as in an outage."""
@@ -157,7 +158,7 @@ class Timeline(Assertions):
 
     def _require_open(self) -> None:
         """Otherwise a sweep would publish to the project's real broker."""
-        if local.timeline_broker is None:
+        if memory.timeline_broker is None:
             raise RuntimeError("This timeline is not open. Write `with Timeline() as timeline:`.")
 
 

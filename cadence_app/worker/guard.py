@@ -8,15 +8,18 @@ from typing import Any
 from django.db import Error
 from django.db.models import QuerySet
 
-from cadence_app import clock, events, line, ticket
-from cadence_app.conf import conf
-from cadence_app.dispatch import near, rescue, successors
-from cadence_app.models import DelayedCall, statements, transitions
-from cadence_app.models.statements import Started
-from cadence_app.ticket import Ticket
-from cadence_app.worker.keeper import keeper
+from cadence_app.celeryapp import call_header
+from cadence_app.celeryapp.call_header import CallHeader
+from cadence_app.core import clock, events
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import on_commit, recovery, successors
+from cadence_app.models import DelayedCall
+from cadence_app.storage import statements, transitions
+from cadence_app.storage.connection import in_worker, internal_connection
+from cadence_app.storage.statements import Started
+from cadence_app.worker.background import background
 from cadence_app.worker.leases import leases
-from cadence_app.worker.ledger import ledger
+from cadence_app.worker.success_buffer import successes
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +32,7 @@ OUTAGE_PAUSES = (0, 0.3, 0.7)
 class Guard:
     """Admits the calls of one message. `version` is then the version that started."""
 
-    def __init__(self, given: Ticket, ids: list[str], with_payload: bool) -> None:
+    def __init__(self, given: CallHeader, ids: list[str], with_payload: bool) -> None:
         self.ticket, self.ids, self.with_payload = given, ids, with_payload
         self.alias, self.version = given.alias, given.version
         self.started: list[Started] = []
@@ -41,13 +44,15 @@ class Guard:
                 self._admit()
                 break
             except Error as error:
-                if self.started or pause is None or not line.in_worker.is_set():
+                if self.started or pause is None or not in_worker.is_set():
                     log.warning("Calls cannot start, and will be sent again: %r", error)
                     self._hand_back(self._unstarted())
                     break
                 time.sleep(pause)
         if self.ticket.probe and (self.started or self._was_waiting):
-            keeper.owe(partial(rescue.resend_lost, self.alias, self.ids[0], self.ticket.probe), 0)
+            background.submit(
+                partial(recovery.resend_lost, self.alias, self.ids[0], self.ticket.probe), 0
+            )
         return self._still_in_time()
 
     def _admit(self) -> None:
@@ -59,12 +64,12 @@ class Guard:
             # Neighbours that have started must not wait for the rest of their batch.
             if pause is None or self.started:
                 return self._hand_back(ids)
-            if pause and line.in_worker.is_set():
+            if pause and in_worker.is_set():
                 time.sleep(pause)
 
     def _start(self, ids: list[str]) -> None:
         now = clock.now()
-        rows = ledger.start(
+        rows = successes.start(
             self.alias,
             statements.start_with_payload if self.with_payload else statements.start,
             version=self.version,
@@ -83,13 +88,13 @@ class Guard:
     def _sort_out(self) -> list[str]:
         """Drop the calls that are too late, and return those that should yet start."""
         now, late, again = clock.now(), [], []
-        with line.line(self.alias) as using:
+        with internal_connection(self.alias) as using:
             rows = _waiting(using, self._unstarted()).values(
                 *("id", "version", "due_at", "max_wait", "attempt", "task", "queue", "options"),
                 *("slot", "region", "schedule_id"),
                 start_by=transitions.start_by(),
             )
-            running = DelayedCall.objects.using(using).filter(transitions.RUNNING)
+            running = DelayedCall.objects.using(using).filter(transitions.IS_RUNNING)
             slots = [row["slot"] for row in rows if row["slot"]]
             busy = set(running.filter(slot__in=slots).values_list("slot", flat=True))
             for row in rows:
@@ -103,7 +108,7 @@ class Guard:
             dropped = statements.drop(using, now=now, ids=late) if late else []
         events.dropped(self.alias, dropped, now)
         if dropped and (series := {row["slot"].hex: True for row in rows if row["schedule_id"]}):
-            keeper.owe(partial(successors.wake, self.alias, series), 0)
+            background.submit(partial(successors.wake, self.alias, series), 0)
         return again + list(set(late) - {row[0] for row in dropped})
 
     def _adopt(self, row: dict[str, Any], now: int) -> bool:
@@ -117,41 +122,41 @@ class Guard:
             return False  # A retry's own message carries its count.
         if row["region"] not in conf().regions:
             return False
-        if ticket.stamp(row["task"], row["queue"], row["options"]) != self.ticket.stamp:
+        if call_header.stamp(row["task"], row["queue"], row["options"]) != self.ticket.stamp:
             return False
         self.version, self.with_payload = row["version"], True
         return True
 
     def _hand_back(self, ids: list[str]) -> None:
-        keeper.owe(partial(hand_back, self.alias, self.version, ids))
+        background.submit(partial(hand_back, self.alias, self.version, ids))
 
     def _still_in_time(self) -> list[Started]:
         """The start itself can be slow, and `overdue` is about when the task begins."""
         now = clock.now()
         if late := [call.id for call in self.started if call.start_by < now]:
-            keeper.attempt(partial(_drop_started, self.alias, self.version, late))
+            background.attempt(partial(_drop_started, self.alias, self.version, late))
             return [call for call in self.started if call.start_by >= now]
         return self.started
 
 
-def _waiting(using: str, ids: list[str]) -> "QuerySet[DelayedCall]":
-    return DelayedCall.objects.using(using).filter(transitions.WAITING, pk__in=ids)
+def _waiting(using: str, ids: list[str]) -> QuerySet[DelayedCall]:
+    return DelayedCall.objects.using(using).filter(transitions.IS_WAITING, pk__in=ids)
 
 
 def hand_back(alias: str, version: int, ids: list[str]) -> bool:
     """Have the calls sent again, using no attempt. False while a transaction holds any of them."""
-    with line.line(alias) as using:
+    with internal_connection(alias) as using:
         still = _waiting(using, ids).filter(version=version).values_list("pk", flat=True)
         waiting = set(map(str, still))
         released = [row[0] for row in statements.release(using, ids=list(waiting))]
     ids[:] = waiting.difference(released)
     if released:
-        near.send_if_near(alias, clock.now(), released)
+        on_commit.send_if_near(alias, clock.now(), released)
     return not ids
 
 
 def _drop_started(alias: str, version: int, ids: list[str]) -> None:
     now = clock.now()
-    with line.line(alias) as using:
+    with internal_connection(alias) as using:
         dropped = statements.drop_started(using, now=now, ids=ids, version=version)
     events.dropped(alias, dropped, now)

@@ -8,10 +8,11 @@ from celery import Task, signals
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from cadence_app import clock, line
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.storage.connection import close_internal_connections, in_worker
 from cadence_app.worker import heap, parent, polling, reconnect
-from cadence_app.worker.keeper import keeper
+from cadence_app.worker.background import background
 from cadence_app.worker.tracer import GuardedTracer, Trace
 
 
@@ -57,31 +58,31 @@ signals.worker_init.connect(heap.freeze)
 @signals.worker_init.connect
 @signals.worker_process_init.connect
 def become_worker(**_: Any) -> None:
-    line.in_worker.set()
+    in_worker.set()
 
 
 @signals.worker_ready.connect
 def watch_children(sender: Any, **_: Any) -> None:
     if "prefork" in type(sender.pool).__module__:
         # It seldom needs a connection, and must not have one to pass on when it forks.
-        keeper.on_idle = line.hang_up
-        keeper.owe(parent.renew_children, conf().heartbeat / clock.SECOND)
+        background.on_idle = close_internal_connections
+        background.submit(parent.renew_children, conf().heartbeat / clock.SECOND)
 
 
 @signals.worker_process_shutdown.connect
 @signals.worker_shutdown.connect
 def write_what_is_owed(**_: Any) -> None:
-    keeper.catch_up()
-    line.hang_up()
+    background.catch_up()
+    close_internal_connections()
 
 
 @signals.task_unknown.connect
 def return_unknown_task(message: Any, **_: Any) -> None:
-    if parent.ticket_in(message.headers):  # Any other message may have any body.
+    if parent.header_in(message.headers):  # Any other message may have any body.
         parent.unknown_task(message.headers, message.payload[0])
 
 
 @signals.task_revoked.connect
 def cancel_revoked(request: Any, **_: Any) -> None:
-    if given := parent.ticket_in(request):
+    if given := parent.header_in(request):
         parent.revoked(given, given.ids(request.id, request.args))

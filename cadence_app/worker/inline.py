@@ -4,16 +4,16 @@ from copy import deepcopy
 
 from celery.app.trace import _install_stack_protection, build_tracer
 
-from cadence_app import targets
-from cadence_app.local import Message
+from cadence_app.brokers.memory import Message
+from cadence_app.celeryapp import registry
 from cadence_app.worker import parent
-from cadence_app.worker.keeper import keeper
+from cadence_app.worker.background import background
 from cadence_app.worker.tracer import GuardedTracer
 
 
 def deliver(message: Message) -> None:
     task_id, (args, kwargs, links) = message.headers["id"], deepcopy(message.body)
-    task = targets.find(message.task)
+    task = registry.find(message.task)
     if task is None:
         parent.unknown_task(message.headers, args)
     else:
@@ -23,4 +23,4 @@ def deliver(message: Message) -> None:
         _install_stack_protection()
         plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
         GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
-    keeper.catch_up()
+    background.catch_up()

@@ -6,13 +6,14 @@ import socket
 from contextlib import suppress
 from typing import NamedTuple
 
-from cadence_app import clock, line
-from cadence_app.conf import conf
-from cadence_app.models import statements
-from cadence_app.worker.keeper import keeper
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.storage import statements
+from cadence_app.storage.connection import in_worker, internal_connection
+from cadence_app.worker.background import background
 
 
-class Held(NamedTuple):
+class Lease(NamedTuple):
     """Calls that started together. A version starts once, so this names their attempt."""
 
     alias: str
@@ -30,26 +31,26 @@ class Leases:
 
     def reset(self) -> None:
         self.worker = process_prefix(os.getpid()) + secrets.token_hex(3)
-        self._held: list[Held] = []
+        self._held: list[Lease] = []
         self._beating = False
 
-    def hold(self, held: Held) -> None:
+    def hold(self, held: Lease) -> None:
         """Until as many calls of `let_go`."""
         self._held.append(held)
-        if not self._beating and line.in_worker.is_set():
+        if not self._beating and in_worker.is_set():
             self._beating = True
-            keeper.owe(self._renew, conf().heartbeat / clock.SECOND)
+            background.submit(self._renew, conf().heartbeat / clock.SECOND)
 
-    def let_go(self, held: Held) -> None:
+    def release(self, held: Lease) -> None:
         with suppress(ValueError):  # A forked process holds nothing.
             self._held.remove(held)
 
     def _renew(self) -> None:
         for alias, version, ids in self._held.copy():
-            with line.line(alias) as using:
+            with internal_connection(alias) as using:
                 lease_end = clock.now() + conf().lease
                 statements.renew(using, lease_end=lease_end, ids=ids, version=version)
-        keeper.owe(self._renew, conf().heartbeat / clock.SECOND)
+        background.submit(self._renew, conf().heartbeat / clock.SECOND)
 
 
 leases = Leases()

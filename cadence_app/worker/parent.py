@@ -13,35 +13,37 @@ from celery.exceptions import TimeLimitExceeded
 from celery.worker import state
 from celery.worker.request import Request
 
-from cadence_app import clock, ticket
-from cadence_app.conf import conf
-from cadence_app.dispatch import rescue
+from cadence_app.celeryapp import call_header
+from cadence_app.celeryapp.call_header import CallHeader
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import recovery
 from cadence_app.dispatch.send import reject
-from cadence_app.line import line
-from cadence_app.models import DelayedCall, State, cancels, statements, transitions
-from cadence_app.models.attempts import Ending
-from cadence_app.ticket import Ticket
-from cadence_app.worker import endings
-from cadence_app.worker.keeper import keeper
+from cadence_app.models import DelayedCall, State
+from cadence_app.storage import cancels, statements, transitions
+from cadence_app.storage.attempts import AttemptResult
+from cadence_app.storage.connection import internal_connection
+from cadence_app.worker import results
+from cadence_app.worker.background import background
 from cadence_app.worker.leases import process_prefix
-from cadence_app.worker.ledger import record
+from cadence_app.worker.success_buffer import record
 
 #: With the waits between them, about a quarter of an hour: time for a deploy to finish.
 MAX_BOUNCES = 20
 LONGEST_BOUNCE = 60 * clock.SECOND
 
 
-def ticket_in(headers: Any) -> Ticket | None:
+def header_in(headers: Any) -> CallHeader | None:
     with suppress(TypeError, ValueError):
-        return ticket.read(headers.get(ticket.HEADER))
+        return call_header.read(headers.get(call_header.NAME))
     return None
 
 
-def _running_in_child(request: Request, given: Ticket) -> list[tuple[str, int]]:
+def _running_in_child(request: Request, given: CallHeader) -> list[tuple[str, int]]:
     """The id and version of each of the request's calls that its child has started."""
-    with line(given.alias) as using:
+    with internal_connection(given.alias) as using:
         calls = DelayedCall.objects.using(using).filter(
-            transitions.RUNNING,
+            transitions.IS_RUNNING,
             pk__in=given.ids(request.id, request.args),
             worker__startswith=process_prefix(request.worker_pid),
         )
@@ -55,45 +57,45 @@ def renew_children() -> None:
     with suppress(RuntimeError):  # The set changed meanwhile: short tasks, which need no renewal.
         requests = list(state.active_requests)
     for request in requests:
-        given = ticket_in(request.request_dict)
+        given = header_in(request.request_dict)
         slow = request.time_start and request.time_start < time.time() - heartbeat / 2
         if given and slow and (rows := _running_in_child(request, given)):
-            with line(given.alias) as using:
+            with internal_connection(given.alias) as using:
                 ids, lease_end = [call_id for call_id, _ in rows], clock.now() + settings.lease
                 statements.renew(using, lease_end=lease_end, ids=ids, version=rows[0][1])
-    keeper.owe(renew_children, heartbeat)
+    background.submit(renew_children, heartbeat)
 
 
 def child_lost(request: Request, error: BaseException) -> None:
     """The child died, or was killed at its time limit, so it cannot record anything."""
-    given = ticket_in(request.request_dict)
+    given = header_in(request.request_dict)
     if given is None or request.worker_pid is None:
         return
-    reason = endings.describe(error)
+    reason = results.describe(error)
     timed_out = isinstance(error, TimeLimitExceeded)
-    ending = Ending(State.PENDING, reason) if timed_out else rescue.worker_lost(reason)
+    ending = AttemptResult(State.PENDING, reason) if timed_out else recovery.worker_lost(reason)
 
     def job() -> None:
         for call_id, version in _running_in_child(request, given):
             record(given.alias, call_id, ending, version=version)
 
     # Celery reports a time limit just before it kills the child.
-    keeper.owe(job, 0.5 if timed_out else 0)
+    background.submit(job, 0.5 if timed_out else 0)
 
 
 def unknown_task(headers: Any, args: Any) -> None:
-    if given := ticket_in(headers):
+    if given := header_in(headers):
         reason = f"NotRegistered: no worker has the task {headers['task']}"
         bounce(given, given.ids(headers["id"], args), reason)
 
 
-def bounce(given: Ticket, ids: list[str], reason: str) -> None:
+def bounce(given: CallHeader, ids: list[str], reason: str) -> None:
     """This worker cannot run the calls. During a deploy another can, so they go out again."""
-    keeper.owe(partial(_bounce, given, ids, reason), 0)
+    background.submit(partial(_bounce, given, ids, reason), 0)
 
 
-def _bounce(given: Ticket, ids: list[str], reason: str) -> None:
-    with line(given.alias) as using:
+def _bounce(given: CallHeader, ids: list[str], reason: str) -> None:
+    with internal_connection(given.alias) as using:
         calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=given.version)
         bounces = max(calls.values_list("bounces", flat=True), default=0)
         if bounces < MAX_BOUNCES:
@@ -103,11 +105,11 @@ def _bounce(given: Ticket, ids: list[str], reason: str) -> None:
     reject(given.alias, ids, given.version, reason)
 
 
-def revoked(given: Ticket, ids: list[str]) -> None:
+def revoked(given: CallHeader, ids: list[str]) -> None:
     """Celery's `revoke()` discards the message, which would only be sent again. So it cancels."""
 
     def job() -> None:
-        with line(given.alias) as using:
+        with internal_connection(given.alias) as using:
             cancels.by(statements.cancel_id, using, ids=ids)
 
-    keeper.owe(job, 0)
+    background.submit(job, 0)

@@ -18,10 +18,10 @@ from celery.worker import state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from cadence_app.targets import SWEEP
+from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.worker.background import background
 from cadence_app.worker.guard import hand_back
-from cadence_app.worker.keeper import keeper
-from cadence_app.worker.parent import ticket_in
+from cadence_app.worker.parent import header_in
 
 LOOK_AGAIN_SECONDS = 0.02
 FORGET_EVERY_SECONDS = 1.0
@@ -58,19 +58,19 @@ class HeldCalls(bootsteps.StartStopStep):
         self._forget_started()
         calls: dict[tuple[str, int], list[str]] = defaultdict(list)
         for request in self.held:
-            if given := ticket_in(request.request_dict):
+            if given := header_in(request.request_dict):
                 calls[given.alias, given.version] += given.ids(request.id, request.args)
         self.held.clear()
         self.blocking.clear()
         for (alias, version), ids in calls.items():
             for start in range(0, len(ids), HAND_BACK_AT_ONCE):
                 some = ids[start : start + HAND_BACK_AT_ONCE]
-                keeper.owe(partial(hand_back, alias, version, some), 0)
+                background.submit(partial(hand_back, alias, version, some), 0)
 
     shutdown = stop
 
     def _received(self, request: Request, **_: Any) -> None:
-        if not request.eta or not (request.name == SWEEP or ticket_in(request.request_dict)):
+        if not request.eta or not (request.name == SWEEP or header_in(request.request_dict)):
             return
         if self.fixed_limit:
             self.blocking.append(request)

@@ -13,24 +13,26 @@ from celery import Task
 from celery.exceptions import Retry
 from django.db import Error
 
-from cadence_app import carried, clock, events, payload, running
-from cadence_app.carried import context
-from cadence_app.conf import conf
-from cadence_app.line import line
+from cadence_app import propagation
+from cadence_app.celeryapp import payload
+from cadence_app.core import clock, current, events
+from cadence_app.core.conf import conf
 from cadence_app.models import DelayedCall, State
-from cadence_app.models.attempts import Ending
-from cadence_app.models.statements import Started
-from cadence_app.worker import endings
+from cadence_app.propagation import context
+from cadence_app.storage.attempts import AttemptResult
+from cadence_app.storage.connection import internal_connection
+from cadence_app.storage.statements import Started
+from cadence_app.worker import results
 from cadence_app.worker.batch import BatchedCall
-from cadence_app.worker.leases import Held, leases
-from cadence_app.worker.ledger import ledger, record_or_owe
+from cadence_app.worker.leases import Lease, leases
+from cadence_app.worker.success_buffer import record_or_defer, successes
 
 log = logging.getLogger(__name__)
 
-current_run: ContextVar["Run | None"] = ContextVar("cadence_run", default=None)
+current_run: ContextVar[Run | None] = ContextVar("cadence_run", default=None)
 #: Timelines. Each is shown a run before its end is recorded, with the exception, if any, of each
 #: call that did not simply succeed.
-watchers: list[Callable[["Run", dict[str, BaseException | None]], None]] = []
+watchers: list[Callable[[Run, dict[str, BaseException | None]], None]] = []
 
 
 class _WatchedCall(BatchedCall):
@@ -52,13 +54,13 @@ class Run:
     ) -> None:
         self.name, self.began = name, clock.now()
         self.task, self.alias, self.version, self.calls = task, alias, version, calls
-        self.held = Held(alias, version, tuple(call.id for call in calls))
+        self.held = Lease(alias, version, tuple(call.id for call in calls))
         #: Endings of single calls of a batch.
-        self.verdicts: dict[str, Ending] = {}
+        self.verdicts: dict[str, AttemptResult] = {}
         #: The task has used `retry()`, so its own policy holds in place of `attempts`.
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
         self._errors: dict[str, BaseException] = {}
-        self._retry: Ending | None = None
+        self._retry: AttemptResult | None = None
         self._retried_for: BaseException | None = None
         self._ended = False
         self._pid = os.getpid()
@@ -77,16 +79,16 @@ class Run:
                     batch[-1].errors = self._errors
             except Exception as error:
                 self._errors[call.id] = error
-                ending = endings.failure(error, State.FAILED)
+                ending = results.failure(error, State.FAILED)
                 self.verdicts[call.id] = ending._replace(whole_run=False)
         return batch
 
     def execute(self, trace: Callable[[], Any], request: dict[str, Any], batched: bool) -> Any:
         """Returns None if the task could not be called."""
         first = self.calls[0]
-        call = None if batched else running.CurrentCall(first.id, first.own_time, first.attempt)
+        call = None if batched else current.CurrentCall(first.id, first.own_time, first.attempt)
         trail = max((call.trail or "" for call in self.calls), key=len) if batched else first.trail
-        scope = running.scope.set(running.Scope(call, self.task.name, trail))
+        scope = current.scope.set(current.Scope(call, self.task.name, trail))
         run = current_run.set(self)
         leases.hold(self.held)
         try:
@@ -94,16 +96,16 @@ class Run:
                 return self._carrying(trace, request)
             return self._traced(trace)
         finally:
-            leases.let_go(self.held)
+            leases.release(self.held)
             current_run.reset(run)
-            running.scope.reset(scope)
+            current.scope.reset(scope)
 
     def _carrying(self, trace: Callable[[], Any], request: dict[str, Any]) -> Any:
         """Within the span and the context that its calls were armed in."""
         stack = ExitStack()
         try:
             if conf().tracing:
-                span = carried.tracing().span(self.name, self.calls, request)
+                span = propagation.tracing().span(self.name, self.calls, request)
                 self._span = stack.enter_context(span)
             context.restore({call.context for call in self.calls}, stack)
         except Exception as error:
@@ -130,7 +132,7 @@ class Run:
         return result
 
     def retry(self, retry: Retry, options: dict[str, Any]) -> None:
-        self._retry = endings.of_retry(self.task, retry, options)
+        self._retry = results.of_retry(self.task, retry, options)
         self._retried_for = retry if self._retry.state == State.FAILED else retry.exc
 
     def end(self, error: BaseException | None) -> bool:
@@ -138,7 +140,7 @@ class Run:
         if self._ended or os.getpid() != self._pid:  # A fork of the target does not speak for it.
             return False
         self._ended = True
-        common = self._retry or (error and endings.of_error(error, self.celery_decides))
+        common = self._retry or (error and results.of_error(error, self.celery_decides))
         done, again = self.calls, False
         if common or self.verdicts:
             self._show(self._retried_for if self._retry else error, whole_run=bool(common))
@@ -146,15 +148,15 @@ class Run:
             for call in self.calls:
                 if ending := self.verdicts.get(call.id, common):
                     if self._span and ending.state in (State.PENDING, State.FAILED):
-                        carried.tracing().mark_failed(self._span)
-                    settled = record_or_owe(Held(self.alias, self.version, (call.id,)), ending)
+                        propagation.tracing().mark_failed(self._span)
+                    settled = record_or_defer(Lease(self.alias, self.version, (call.id,)), ending)
                     again |= (settled or ending).state == State.PENDING
                 else:
                     done.append(call)
         if done:
             slots = {call.slot: call.occurs_at is not None for call in done if call.slot}
-            ledger.succeeded(self.alias, self.version, [call.id for call in done], slots)
-            if events.is_heard("done"):
+            successes.succeeded(self.alias, self.version, [call.id for call in done], slots)
+            if events.has_listeners("done"):
                 self._tell_of_success(done)
         return again
 
@@ -171,13 +173,13 @@ class Run:
         for call in calls:
             about = call.id, self.name, call.due_at, call.attempt
             lateness = clock.to_timedelta(self.began - call.due_at)
-            events.tell(
+            events.emit(
                 events.outcome("done", self.alias, about, lateness=lateness, duration=duration)
             )
 
     def _not_taken_back(self, calls: list[Started]) -> list[Started]:
         """A run that lost its lease has had another outcome."""
-        with line(self.alias) as using:
+        with internal_connection(self.alias) as using:
             rows = DelayedCall.objects.using(using).filter(
                 pk__in=[call.id for call in calls],
                 version=self.version,

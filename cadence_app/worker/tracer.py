@@ -16,11 +16,11 @@ from celery.exceptions import Ignore, Retry
 from celery.utils.serialization import get_pickleable_exception
 from django.db import connections
 
-from cadence_app import payload, targets, ticket
+from cadence_app.celeryapp import call_header, payload, registry
 from cadence_app.worker import parent
 from cadence_app.worker.guard import Guard
-from cadence_app.worker.ledger import ledger
 from cadence_app.worker.run import Run, current_run
+from cadence_app.worker.success_buffer import successes
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ RETRY_ARGUMENTS = ("args", "kwargs", "exc", "throw", "eta", "countdown", "max_re
 class GuardedTracer:
     def __init__(self, task: Task, plain: Trace, **options: Any) -> None:
         self.task, self.plain, self.options = task, plain, options
-        self.batched = bool(targets.batch_size(task))
+        self.batched = bool(registry.batch_size(task))
 
     @cached_property
     def reporting(self) -> Trace:
@@ -43,13 +43,13 @@ class GuardedTracer:
 
     def __call__(self, task_id: str, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
         # Removed, or Celery would copy it to the messages that this task sends in its own name.
-        header = request.pop(ticket.HEADER, None)
+        header = request.pop(call_header.NAME, None)
         if header is None:
-            if ledger.successes:
-                ledger.flush()  # This task might take the process down with it.
+            if successes.pending:
+                successes.flush()  # This task might take the process down with it.
             return self.plain(task_id, args, kwargs, request)
         try:
-            given = ticket.read(header)
+            given = call_header.read(header)
             connections.settings[given.alias]
         except (KeyError, TypeError, ValueError) as error:
             log.error("Left %s[%s] to another worker: %r", self.task.name, task_id, error)
@@ -61,7 +61,7 @@ class GuardedTracer:
         guard = Guard(given, ids, with_payload=self.batched or given.bare)
         if not (calls := guard.admit()):
             return _not_started()
-        name = args[0] if self.task.name == targets.FORWARD else self.task.name
+        name = args[0] if self.task.name == registry.FORWARD else self.task.name
         run = Run(self.task, name, given.alias, guard.version, calls)
         run.celery_decides |= bool(request.get("retries")) and guard.version == given.version
         if self.batched:
@@ -72,7 +72,7 @@ class GuardedTracer:
         elif guard.with_payload:
             if guard.version != given.version:
                 request["retries"] = 0
-            if self.task.name == targets.FORWARD:
+            if self.task.name == registry.FORWARD:
                 args = [args[0], *payload.decode(calls[0].payload), args[3]]
             else:
                 args, kwargs = payload.decode(calls[0].payload)

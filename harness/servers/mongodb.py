@@ -26,7 +26,7 @@ class MongoDB(Database):
     def url_of(self, name: str) -> str:
         return f"mongodb://{HOST}:{self.port}/{name}?replicaSet={SET}"
 
-    def client(self, **options: Any) -> "MongoClient[dict[str, Any]]":
+    def client(self, **options: Any) -> MongoClient[dict[str, Any]]:
         from pymongo import MongoClient  # Not in the extra that `make test` installs.
 
         return MongoClient(HOST, self.port, directConnection=True, **options)

@@ -64,7 +64,7 @@ class RabbitMQ(Server):
         try:
             with kombu.Connection(self.url, connect_timeout=5) as connection:
                 connection.connect()
-        except (OSError, kombu.exceptions.OperationalError):
+        except OSError, kombu.exceptions.OperationalError:
             return False
         return True
 

@@ -7,7 +7,7 @@ from cadence_app import HasDelays
 
 class Document(HasDelays, models.Model):
     # Tests choose the key, and MongoDB has no AutoField.
-    id: "models.BigIntegerField[int, int]" = models.BigIntegerField(primary_key=True)
-    text: "models.TextField[str, str]" = models.TextField()
+    id: models.BigIntegerField[int, int] = models.BigIntegerField(primary_key=True)
+    text: models.TextField[str, str] = models.TextField()
 
-    objects: ClassVar[models.Manager["Document"]] = models.Manager()
+    objects: ClassVar[models.Manager[Document]] = models.Manager()

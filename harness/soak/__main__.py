@@ -85,7 +85,7 @@ def soak(site: Deployment, database: Database, broker: Broker, count: int, seed:
     return not findings.violations and not any(others.values())
 
 
-def unfinished(caller: "Caller") -> int:
+def unfinished(caller: Caller) -> int:
     states = caller.states()
     return sum(states.get(state, 0) for state in ("pending", "sent", "running"))
 

@@ -24,7 +24,7 @@ CROWD = 12
 
 
 class Traffic:
-    def __init__(self, caller: "Caller", ledger: Ledger, seed: int) -> None:
+    def __init__(self, caller: Caller, ledger: Ledger, seed: int) -> None:
         self._caller = caller
         self._ledger = ledger
         self._random = random.Random(f"traffic {seed}")

@@ -1,7 +1,8 @@
 import pytest
 from celery import signals, signature
 
-from cadence_app import cancel, routes
+from cadence_app import cancel
+from cadence_app.celeryapp import routing
 from cadence_app.models import DelayedCall
 from tests.sample.tasks import batch, declared, labels, note
 from tests.support import HOUR, MINUTE, NOW, SECOND, arm, row, state
@@ -118,7 +119,7 @@ def test_a_call_whose_task_is_gone_ends_failed_and_can_be_replayed(timeline, set
 
 @pytest.fixture
 def on_sqs(monkeypatch):
-    monkeypatch.setattr(routes, "driver", lambda app: "sqs")
+    monkeypatch.setattr(routing, "driver", lambda app: "sqs")
 
 
 @pytest.mark.parametrize("routed", [False, True])

@@ -1,5 +1,6 @@
-from cadence_app import Delay, clock, delay_many
-from cadence_app.models import statements
+from cadence_app import Delay, delay_many
+from cadence_app.core import clock
+from cadence_app.storage import statements
 from tests.sample.tasks import labels, note, runs
 from tests.support import HOUR, NOW, SECOND, arm, row, start_and_die, state, states
 

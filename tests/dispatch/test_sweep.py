@@ -1,8 +1,10 @@
 import pytest
 from amqp.exceptions import MessageNacked
 
-from cadence_app import Delay, clock, delay_many, local
-from cadence_app.dispatch import broker
+from cadence_app import Delay, delay_many
+from cadence_app.brokers import memory
+from cadence_app.celeryapp.message import BrokerDown
+from cadence_app.core import clock
 from cadence_app.dispatch import sweep as sweeping
 from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.standby import sweep_if_overdue
@@ -97,10 +99,10 @@ def test_a_row_that_cannot_be_routed_fails_and_can_be_replayed(timeline, celery_
 
 def test_a_broker_that_is_down_fails_no_caller_and_loses_nothing(committing, monkeypatch):
     def down(*args, **kwargs):
-        raise broker.BrokerDown("refused")
+        raise BrokerDown("refused")
 
     with monkeypatch.context() as outage:
-        outage.setattr(local.timeline_broker, "publish", down)
+        outage.setattr(memory.timeline_broker, "publish", down)
         call = arm(note.s("a"), NOW)
         with pytest.raises(SweepFailed, match="broker cannot be reached"):
             committing.sweep()
@@ -110,14 +112,14 @@ def test_a_broker_that_is_down_fails_no_caller_and_loses_nothing(committing, mon
 
 
 def break_after(messages, monkeypatch):
-    publish = local.timeline_broker.publish
+    publish = memory.timeline_broker.publish
 
     def flaky(*args, **kwargs):
-        if len(local.timeline_broker.messages) >= messages:
-            raise broker.BrokerDown("timed out")
+        if len(memory.timeline_broker.messages) >= messages:
+            raise BrokerDown("timed out")
         publish(*args, **kwargs)
 
-    monkeypatch.setattr(local.timeline_broker, "publish", flaky)
+    monkeypatch.setattr(memory.timeline_broker, "publish", flaky)
 
 
 def test_what_a_broker_took_before_it_failed_is_not_sent_again(timeline, monkeypatch):
@@ -145,7 +147,7 @@ def test_a_probe_that_met_an_outage_does_not_delay_the_next(timeline, monkeypatc
 
 
 def test_a_queue_that_refuses_holds_up_no_other(timeline, monkeypatch):
-    publish = local.timeline_broker.publish
+    publish = memory.timeline_broker.publish
 
     def full(body, **options):
         if options["routing_key"] == "full":
@@ -156,7 +158,7 @@ def test_a_queue_that_refuses_holds_up_no_other(timeline, monkeypatch):
         arm(note.s(number).set(queue="full"), NOW)
     arm(note.s("other"), NOW)
     with monkeypatch.context() as outage:
-        outage.setattr(local.timeline_broker, "publish", full)
+        outage.setattr(memory.timeline_broker, "publish", full)
         timeline.advance(MINUTE)
     assert labels() == ["other"]
 

@@ -1,7 +1,7 @@
 from itertools import count
 from types import SimpleNamespace
 
-from cadence_app import clock
+from cadence_app.core import clock
 from cadence_app.gateway import arming, parcel
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed

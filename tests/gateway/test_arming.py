@@ -7,12 +7,12 @@ from django.db import connection, connections
 from django.views.debug import SafeExceptionReporterFilter
 
 from cadence_app import cancel, signals
+from cadence_app.celeryapp.routing import own_queue
 from cadence_app.gateway import parcel
 from cadence_app.gateway.amqp import address
 from cadence_app.gateway.clerk import Clerk
 from cadence_app.gateway.errors import Malformed
 from cadence_app.models import DelayedCall
-from cadence_app.routes import own_queue
 from tests.gateway.support import BROKER, message, reader, take, waiting
 from tests.sample import tasks
 from tests.support import arm, states, together

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from django.core.management import CommandError, call_command
 
-from cadence_app import conf
+from cadence_app.core import conf
 from cadence_app.gateway import config
 from cadence_app.gateway.amqp import address
 from cadence_app.gateway.errors import Misconfigured, UnknownBroker

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from cadence_app import clock
+from cadence_app.core import clock
 from cadence_app.gateway import directives
 from cadence_app.gateway.errors import Malformed
 

@@ -8,11 +8,13 @@ from contextlib import suppress
 import pytest
 from django.db import DatabaseError, connection
 
-from cadence_app import Delay, cancel, clock, delay_many, reschedule
+from cadence_app import Delay, cancel, delay_many, reschedule
 from cadence_app.calls import keys
+from cadence_app.core import clock
 from cadence_app.dispatch.prune import prune
-from cadence_app.models import DelayedCall, State, statements
-from cadence_app.models.attempts import Ending, settle
+from cadence_app.models import DelayedCall, State
+from cadence_app.storage import statements
+from cadence_app.storage.attempts import AttemptResult, record_attempt
 from tests.sample.tasks import labels, note
 from tests.support import (
     HOUR,
@@ -71,7 +73,12 @@ def worker(seed, until):
                     statements.finish("default", **call)
                 else:
                     with suppress(DatabaseError):  # It gives way to callers, and tries again.
-                        settle("default", call_id, Ending(State.PENDING, "again"), version=version)
+                        record_attempt(
+                            "default",
+                            call_id,
+                            AttemptResult(State.PENDING, "again"),
+                            version=version,
+                        )
     return starts
 
 
@@ -184,7 +191,7 @@ if MONGODB:
         timeline, monkeypatch, meanwhile, claimed
     ):
         """Another process moves the call on, or else a server that crashed forgets the write."""
-        from cadence_app.models.stores.mongodb.writes import COLLECTION, Write
+        from cadence_app.storage.backends.mongodb.writes import COLLECTION, Write
 
         run, call = Write._run, arm(note.s("a"), NOW)
 

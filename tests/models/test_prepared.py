@@ -7,7 +7,7 @@ from uuid_utils import uuid7
 from cadence_app import Delay, cancel, delay_many, reschedule
 from cadence_app.calls import bulk, draft
 from cadence_app.models import DelayedCall
-from cadence_app.models.stores import prepared
+from cadence_app.storage.backends import prepared
 from tests.sample.models import Document
 from tests.sample.tasks import fail, labels, note
 from tests.support import HOUR, MINUTE, MONGODB, NOW, arm, atomic, rolled_back, states

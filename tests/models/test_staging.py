@@ -9,7 +9,7 @@ from django.db import connection
 
 from cadence_app import Delay, delay_many
 from cadence_app.calls import bulk
-from cadence_app.models.inserts import NewCall
+from cadence_app.storage.inserts import NewCall
 from tests.sample.tasks import labels, note
 from tests.support import DAY, HOUR, MINUTE, MONGODB, states
 
@@ -23,7 +23,7 @@ def die(*_):
 
 
 if MONGODB:  # Elsewhere it is one transaction.
-    from cadence_app.models.stores.mongodb import staging
+    from cadence_app.storage.backends.mongodb import staging
 
     @pytest.fixture(autouse=True)
     def set_aside(committing, monkeypatch):

@@ -8,7 +8,8 @@ from django.core.management import CommandError
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 from kombu.utils import json
 
-from cadence_app import cancel, clock
+from cadence_app import cancel
+from cadence_app.core import clock
 from cadence_app.management.durations import duration
 from cadence_app.models import DelayedCall
 from tests.moving_in.support import apply, clocked, dry_run, enabled

@@ -8,8 +8,10 @@ from functools import partial
 import pytest
 from celery import signature
 
-from cadence_app import Delay, Refused, cancel, delay_many, events, signals, unschedule
-from cadence_app.models import DelayedCall, cancels
+from cadence_app import Delay, Refused, cancel, delay_many, signals, unschedule
+from cadence_app.core import events
+from cadence_app.models import DelayedCall
+from cadence_app.storage import cancels
 from tests.sample.models import Document
 from tests.sample.tasks import act, actions, again, batch, fail, labels, note
 from tests.schedules.support import hourly

@@ -8,8 +8,8 @@ from celery.beat import Scheduler
 from django_celery_beat.models import PeriodicTask
 from django_celery_beat.schedulers import DatabaseScheduler
 
-from cadence_app.dispatch import beat, roster
-from cadence_app.targets import SWEEP
+from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.dispatch import beat, deployments
 from project.celery import app
 from tests.support import SECOND
 
@@ -20,7 +20,7 @@ def started(region, scheduler_class):
     with region:
         scheduler = scheduler_class(app=app)
         beat.install_in(scheduler)
-        address = roster.address()
+        address = deployments.address()
     ticks = []
     scheduler.producer = None
     scheduler.apply_entry = lambda entry, producer: ticks.append((entry.name, entry.options))
@@ -47,7 +47,9 @@ def test_each_beat_ticks_at_its_own_pace_to_its_own_queue(world, scheduler_class
 
     for (_, ticks, address), queue, count in ((fast, "east", 20), (slow, "west", 4)):
         sent = [
-            (how["queue"], how["headers"][roster.HEADER]) for name, how in ticks if name == SWEEP
+            (how["queue"], how["headers"][deployments.HEADER])
+            for name, how in ticks
+            if name == SWEEP
         ]
         assert Counter(sent) == {(queue, address): count}
     assert PeriodicTask.objects.filter(task=SWEEP).count() == (scheduler_class is DatabaseScheduler)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from cadence_app import clock, health, reschedule
-from cadence_app.dispatch.broker import BrokerDown
+from cadence_app import health, reschedule
+from cadence_app.celeryapp.message import BrokerDown
+from cadence_app.core import clock
 from cadence_app.dispatch.standby import sweep_if_overdue
 from cadence_app.dispatch.sweep import SweepFailed
 from cadence_app.models import DelayedCall

@@ -2,9 +2,9 @@
 
 import pytest
 
-from cadence_app.dispatch import roster
+from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.dispatch import deployments
 from cadence_app.models import DelayedCall
-from cadence_app.targets import SWEEP
 from tests.regions.world import once_each, punctual
 from tests.sample.tasks import runs
 from tests.support import NOW, SECOND, states
@@ -82,7 +82,7 @@ def test_status_reports_an_overlap_in_both_deployments(world, pair):
         found = region.problems()
         assert [problem.code for problem in found] == ["region_overlap"] * len(shared)
         with region:
-            assert f"broker {roster.address()} (this one)" in found[-1].cause
+            assert f"broker {deployments.address()} (this one)" in found[-1].cause
         assert found[-1].cause.startswith("Rank 1 ")
         assert ('["REGION"]' in found[-1].fix) == (pair[0][0] == pair[1][0])
 

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 import pytest
 from django.db import connection, transaction
 
-from cadence_app import cancel, clock
-from cadence_app.dispatch import marks, roster
+from cadence_app import cancel
+from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.core import clock
+from cadence_app.dispatch import deployments, marks
 from cadence_app.dispatch.standby import sweep_if_overdue
 from cadence_app.health import regions
 from cadence_app.models import DelayedCall, Mark
-from cadence_app.targets import SWEEP
 from project.celery import app
 from tests.regions.world import Region, status
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, start_and_die, state
@@ -146,9 +147,9 @@ def test_brokers_that_share_a_server_are_told_apart(world, celery_conf):
     addresses = []
     for url in ("redis://a/1", "redis://a/2", "redis://a:6380/1", "redis://b/1"):
         with world.deploy(0, url):
-            addresses.append(roster.address())
+            addresses.append(deployments.address())
     celery_conf(broker_transport_options={"global_keyprefix": "other"})
-    assert len({*addresses, roster.address()}) == 5
+    assert len({*addresses, deployments.address()}) == 5
 
 
 def test_no_part_of_a_broker_url_is_stored_or_shown(world):
@@ -167,7 +168,7 @@ def tick(region, headers):
 
 def test_workers_that_know_the_broker_by_other_names_count_as_their_beat(world, east):
     with east:
-        headers = {roster.HEADER: roster.address()}
+        headers = {deployments.HEADER: deployments.address()}
         sweep_if_overdue()
     for url in ("redis://10.0.0.5", "redis://sidecar"):
         world.timeline.jump(seconds=5)
@@ -183,7 +184,7 @@ def test_workers_that_know_the_broker_by_other_names_count_as_their_beat(world, 
 def test_a_tick_with_a_bad_header_still_sweeps(world, east, header):
     call = east.arm("a", MINUTE)
     world.timeline.jump(MINUTE)
-    tick(east, {roster.HEADER: header})
+    tick(east, {deployments.HEADER: header})
     assert (state(call), east.codes()) == ("sent", [])
 
 

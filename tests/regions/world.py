@@ -5,9 +5,11 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from cadence_app import Delay, clock, delay_many, health, local
+from cadence_app import Delay, delay_many, health
+from cadence_app.brokers import memory
+from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.core import clock
 from cadence_app.dispatch.sweep import sweep
-from cadence_app.targets import SWEEP
 from cadence_app.worker import inline
 from tests.sample.tasks import labels, note, runs
 from tests.support import NOW, SECOND, arm
@@ -18,7 +20,7 @@ class Region:
 
     def __init__(self, world, url, cadence):
         self.world, self.url, self.cadence = world, url, cadence
-        self.broker = local.LocalBroker()
+        self.broker = memory.LocalBroker()
         self.messages = self.broker.messages
         self.ran, self.received = [], 0
         self.beat = self.workers = True
@@ -29,10 +31,10 @@ class Region:
 
     def __enter__(self):
         self.configure()
-        self.outer, local.timeline_broker = local.timeline_broker, self.broker
+        self.outer, memory.timeline_broker = memory.timeline_broker, self.broker
 
     def __exit__(self, *_):
-        local.timeline_broker = self.outer
+        memory.timeline_broker = self.outer
 
     def arm(self, label, after=NOW, task=note, **options):
         with self:

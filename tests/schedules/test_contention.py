@@ -7,10 +7,11 @@ from functools import partial
 import pytest
 from django.db import connection
 
-from cadence_app import Refused, clock, unschedule
+from cadence_app import Refused, unschedule
+from cadence_app.core import clock
+from cadence_app.dispatch.scheduler.occurrences import advance
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.schedules.advance import advance
-from cadence_app.worker.keeper import keeper
+from cadence_app.worker.background import background
 from tests.sample.tasks import act, actions, fail, labels, note
 from tests.schedules.support import history, hourly
 from tests.support import (
@@ -95,5 +96,5 @@ if connection.vendor != "sqlite":  # Where an open transaction holds every row.
         with open_transaction(hold, commit=False):
             committing.deliver(committing.messages[0])
             assert history() == [(1, "running")]
-        keeper.catch_up()
+        background.catch_up()
         assert (history(), Schedule.objects.get().state) == ([(1, "refused")], "ended")

@@ -10,10 +10,12 @@ from django.core.management.base import SystemCheckError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cadence_app import InvalidCall, Refused, clock, health, periodic, pulse, unschedule
+from cadence_app import InvalidCall, Refused, health, periodic, pulse, unschedule
+from cadence_app.core import clock
+from cadence_app.core.recurrence import Interval
+from cadence_app.dispatch.scheduler import sync
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.rhythm import Steady
-from cadence_app.schedules import declared, upkeep
+from cadence_app.schedules import declared
 from tests.sample.tasks import act, actions, echo, labels, note, runs, sliced
 from tests.schedules.support import START, began, due, history, hourly, lasting
 from tests.support import DAY, HOUR, MINUTE, SECOND, raises
@@ -41,7 +43,7 @@ def deploy(timeline, monkeypatch):
         def process():
             monkeypatch.setattr(declared, "declarations", declarations)
             for name, value in own.items():
-                monkeypatch.setattr(upkeep, name, value)
+                monkeypatch.setattr(sync, name, value)
             yield
 
         return process
@@ -233,10 +235,10 @@ def test_a_pulse_s_arguments_are_on_its_call(timeline):
 
 @given(st.integers(10**6, 10**12), st.integers(1, 10), st.integers(10**15, 2 * 10**15))
 def test_the_parts_of_any_cycle_are_equal_and_each_comes_once(cycle, parts, now):
-    rhythm = Steady(0, cycle, parts)
-    starts = [rhythm.after(now - now % cycle - 1)]
+    recurrence = Interval(0, cycle, parts)
+    starts = [recurrence.after(now - now % cycle - 1)]
     for _ in range(parts):
-        starts.append(rhythm.after(starts[-1]))
+        starts.append(recurrence.after(starts[-1]))
     assert (starts[0] % cycle, starts[-1] - starts[0]) == (0, cycle)
     assert all(abs(b - a - cycle / parts) < 1 for a, b in pairwise(starts))
-    assert [rhythm.number(start) % parts for start in starts] == [*range(parts), 0]
+    assert [recurrence.number(start) % parts for start in starts] == [*range(parts), 0]

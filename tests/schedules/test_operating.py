@@ -3,8 +3,8 @@
 import pytest
 
 from cadence_app import health
+from cadence_app.dispatch.scheduler import due
 from cadence_app.models import Schedule
-from cadence_app.schedules import hooks
 from tests.costs import analyse, scans, statements
 from tests.sample.tasks import fail, labels, note
 from tests.schedules.support import hourly, store_many
@@ -43,7 +43,7 @@ def test_arming_takes_the_same_statements_for_two_as_for_hundreds(timeline):
 
 
 def test_any_number_that_are_due_together_go_out_in_one_sweep(timeline, monkeypatch):
-    monkeypatch.setattr(hooks, "PAGE", 1100)
+    monkeypatch.setattr(due, "PAGE", 1100)
     store_many(2500)
     timeline.jump(HOUR)
     assert timeline.sweep() == 2500

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from cadence_app import cancel, reschedule
-from cadence_app.dispatch.broker import BrokerDown
+from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.dispatch.sweep import SweepFailed, sweep
 from cadence_app.models import DelayedCall, Schedule
 from tests.sample.tasks import act, actions, batch, fail, labels, note, runs
@@ -239,7 +239,7 @@ def test_eager_mode_catches_up_on_any_number(timeline, celery_conf, monkeypatch)
     timeline.jump(120 * HOUR)
     celery_conf(task_always_eager=True)
     with monkeypatch.context() as eager:
-        eager.setattr("cadence_app.local.timeline_broker", None)
+        eager.setattr("cadence_app.brokers.memory.timeline_broker", None)
         sweep()
     assert due() == list(range(1, 121))
 
@@ -247,7 +247,7 @@ def test_eager_mode_catches_up_on_any_number(timeline, celery_conf, monkeypatch)
 def test_an_occurrence_that_the_broker_did_not_take_goes_out_with_the_next_sweep(timeline):
     hourly()
     timeline.jump(HOUR)
-    down = patch("cadence_app.dispatch.broker.send_each", side_effect=BrokerDown("refused"))
+    down = patch("cadence_app.brokers.pool.send_each", side_effect=BrokerDown("refused"))
     with down, pytest.raises(SweepFailed):
         timeline.sweep()
     assert history() == [(1, "pending")]

@@ -189,7 +189,7 @@ def test_storing_it_again_does_not_resume_it(timeline):
 
 
 def test_querysets_change_any_number_and_count_them(timeline, monkeypatch):
-    monkeypatch.setattr("cadence_app.models.series.BATCH", 2)
+    monkeypatch.setattr("cadence_app.storage.schedule_rows.BATCH", 2)
     for key in ("user:7:a", "user:7:b", "user:7:c", "user:70:a"):
         hourly(note.s(key), key=key)
     chosen = schedules.filter(key__startswith="user:7:")

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cadence_app import InvalidCall, clock
+from cadence_app import InvalidCall
+from cadence_app.core import clock
+from cadence_app.core.recurrence import Cron, Interval
 from cadence_app.models import Schedule
-from cadence_app.rhythm import Cron, Steady
 from tests.sample.tasks import runs
 from tests.schedules.support import START, began, due, hourly
 from tests.support import DAY, HOUR, MINUTE, SECOND
@@ -205,14 +206,14 @@ def test_a_wildcard_comes_whenever_the_local_clock_matches(place, step, hours):
 
 
 rhythms = st.builds(Cron, expressions.map(str.strip), st.sampled_from(ODD)) | st.builds(
-    Steady, st.integers(0, 10**12), st.integers(10**8, 10**11), st.integers(1, 7)
+    Interval, st.integers(0, 10**12), st.integers(10**8, 10**11), st.integers(1, 7)
 )
 
 
 @given(rhythms, st.integers(0, 40), st.floats(0, 1, exclude_max=True))
-def test_the_latest_occurrence_is_found_without_walking_to_it(rhythm, count, fraction):
-    walked = [rhythm.after(clock.instant(START))]
+def test_the_latest_occurrence_is_found_without_walking_to_it(recurrence, count, fraction):
+    walked = [recurrence.after(clock.instant(START))]
     for _ in range(count + 1):
-        walked.append(rhythm.after(walked[-1]))
+        walked.append(recurrence.after(walked[-1]))
     now = walked[-2] + min(int((gap := walked[-1] - walked[-2]) * fraction), gap - 1)
-    assert rhythm.latest(walked[0], now) == max(takewhile(lambda each: each <= now, walked))
+    assert recurrence.latest(walked[0], now) == max(takewhile(lambda each: each <= now, walked))

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from cadence_app import ticket
+from cadence_app.celeryapp import call_header
 from harness import queues
 from harness.waiting import wait_for
 from tests.system.support import (
@@ -193,7 +193,7 @@ def test_a_probe_that_may_overtake_a_backlog_proves_no_loss(deploy, broker, back
     assert site.manage("shell", "-c", code).wait() == 0
 
     [copy] = [each for each in queues.take(broker) if each.headers["id"] == str(call.id)]
-    assert bool(ticket.read(copy.headers[ticket.HEADER]).probe) == is_evidence
+    assert bool(call_header.read(copy.headers[call_header.NAME]).probe) == is_evidence
 
 
 def test_the_largest_arguments_arrive_whole_and_again_on_a_retry(deploy, broker):

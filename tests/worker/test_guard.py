@@ -5,9 +5,11 @@ from unittest import mock
 import pytest
 from django.db import OperationalError, connection
 
-from cadence_app import cancel, clock, delay, ticket
-from cadence_app.worker.keeper import keeper
-from cadence_app.worker.ledger import ledger
+from cadence_app import cancel, delay
+from cadence_app.celeryapp import call_header
+from cadence_app.core import clock
+from cadence_app.worker.background import background
+from cadence_app.worker.success_buffer import successes
 from tests.sample.tasks import act, actions, fail, labels, note, runs
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, open_transaction, row, state
 
@@ -66,14 +68,14 @@ def test_a_time_long_past_is_dropped_without_a_worker(committing, caplog):
 
 
 def test_a_slow_start_does_not_let_a_call_past_its_overdue(timeline, monkeypatch):
-    call, start = arm(note.s("a"), NOW, overdue=SECOND), ledger.start
+    call, start = arm(note.s("a"), NOW, overdue=SECOND), successes.start
 
     def slow_start(*args, **kwargs):
         rows = start(*args, **kwargs)
         timeline.jump(seconds=2)
         return rows
 
-    monkeypatch.setattr(ledger, "start", slow_start)
+    monkeypatch.setattr(successes, "start", slow_start)
     timeline.run_due()
     assert (runs, state(call), row(call).attempt) == ([], "dropped", 0)
 
@@ -101,7 +103,7 @@ def test_a_database_error_starts_nothing_and_uses_no_attempt(timeline, monkeypat
 
     arm(note.s("a"), NOW, attempts=1)
     with monkeypatch.context() as outage:
-        outage.setattr(ledger, "start", down)
+        outage.setattr(successes, "start", down)
         timeline.deliver(sent(timeline))
     assert runs == []
 
@@ -112,7 +114,7 @@ def test_a_database_error_starts_nothing_and_uses_no_attempt(timeline, monkeypat
 def test_a_header_from_a_later_release_is_left_and_the_call_is_not_lost(timeline):
     arm(note.s("a"), NOW)
     message = sent(timeline)
-    message.headers[ticket.HEADER] = '[2,"default"]'
+    message.headers[call_header.NAME] = '[2,"default"]'
     timeline.deliver(message)
     assert runs == []
 
@@ -152,9 +154,9 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
             actions["old"] = lambda _: caller.enter_context(transaction)
             arm(act.s("old"), NOW, key="k")
             committing.run_due()
-        with mock.patch.object(keeper, "catch_up"), mock.patch.object(ledger, "flush"):
+        with mock.patch.object(background, "catch_up"), mock.patch.object(successes, "flush"):
             committing.deliver(committing.messages[0])
-        keeper.catch_up()
+        background.catch_up()
         committing.run_due()
         assert labels() == ["old", "new"]
 

@@ -11,11 +11,11 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from kombu import Connection
 
-from cadence_app.conf import conf
-from cadence_app.dispatch.outlets.base import TIMEOUT
+from cadence_app.brokers.base import TIMEOUT
+from cadence_app.celeryapp.registry import celery_app
+from cadence_app.core.conf import conf
 from cadence_app.gateway.amqp import wire
 from cadence_app.gateway.errors import UnknownBroker
-from cadence_app.targets import celery_app
 
 PORTS = {"amqp": 5672, "pyamqp": 5672, "amqps": 5671}
 HEARTBEAT_SECONDS = 20

@@ -12,8 +12,8 @@ from amqp.exceptions import PreconditionFailed
 from kombu.entity import PERSISTENT_DELIVERY_MODE
 from uuid_utils import uuid7
 
-from cadence_app import clock
-from cadence_app.dispatch.outlets.rabbitmq import NoQueue
+from cadence_app.brokers.rabbitmq import NoQueue
+from cadence_app.core import clock
 from cadence_app.gateway import directives
 from cadence_app.gateway.amqp import address, outlet, wire
 from cadence_app.gateway.amqp.publisher import Post

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from kombu.entity import PERSISTENT_DELIVERY_MODE
 
-from cadence_app import clock
+from cadence_app.core import clock
 from cadence_app.gateway.amqp import address
 from cadence_app.gateway.amqp.address import Address
 from cadence_app.gateway.amqp.publisher import Post, Publisher

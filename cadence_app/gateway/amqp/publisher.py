@@ -12,8 +12,8 @@ from typing import Any
 
 from amqp.exceptions import ChannelError, NotFound
 
-from cadence_app.dispatch.outlets.base import NotTaken
-from cadence_app.dispatch.outlets.rabbitmq import Confirms
+from cadence_app.brokers.base import NotTaken
+from cadence_app.brokers.rabbitmq import Confirms
 from cadence_app.gateway.amqp.address import Address
 from cadence_app.gateway.amqp.wire import Message
 

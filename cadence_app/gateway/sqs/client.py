@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import boto3
 from botocore.config import Config
 
-from cadence_app.conf import conf
-from cadence_app.dispatch.outlets.base import TIMEOUT
-from cadence_app.dispatch.outlets.sqs import CLIENT
+from cadence_app.brokers.base import TIMEOUT
+from cadence_app.brokers.sqs import CLIENT
+from cadence_app.core.conf import conf
 from cadence_app.gateway.errors import UnknownBroker
 
 #: A poll is never abandoned, or its messages would stay hidden. So a stop may take this long.

@@ -10,7 +10,7 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 
-from cadence_app import clock
+from cadence_app.core import clock
 from cadence_app.gateway import directives
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.errors import Malformed, Misconfigured

@@ -6,9 +6,9 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from cadence_app import clock
-from cadence_app.dispatch.outlets.base import NotTaken
-from cadence_app.dispatch.outlets.sqs import MESSAGE_FAULTS, requests
+from cadence_app.brokers.base import NotTaken
+from cadence_app.brokers.sqs import MESSAGE_FAULTS, requests
+from cadence_app.core import clock
 from cadence_app.gateway.parcel import Parcel, Refusals
 from cadence_app.gateway.sqs import client
 

@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo
 from django.conf import settings
 from django.core.management.base import CommandError
 
-from cadence_app import clock
 from cadence_app.beat_import import move, rows
 from cadence_app.beat_import.judge import Action, Verdict
 from cadence_app.beat_import.policy import MARGIN, Policy
 from cadence_app.calls.draft import MAX_ATTEMPTS
-from cadence_app.errors import InvalidCall
+from cadence_app.core import clock
+from cadence_app.core.errors import InvalidCall
 from cadence_app.management.durations import duration
 from cadence_app.management.progress import progress
 from cadence_app.management.subcommands.base import Subcommand

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cadence_app import clock
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.dispatch.prune import prune
 from cadence_app.management.progress import count_calls, progress
 from cadence_app.management.subcommands.base import Subcommand

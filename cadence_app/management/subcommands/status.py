@@ -8,8 +8,9 @@ from typing import Any
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import Error
 
-from cadence_app import clock, health
-from cadence_app.conf import conf
+from cadence_app import health
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.management.subcommands.base import Subcommand, cause
 
 
@@ -53,5 +54,5 @@ class Status(Subcommand):
             if (status.lag_seconds or 0) >= 1:
                 write(
                     f"But a call is {status.lag_seconds:.0f} s late, which is a problem from "
-                    f"{conf().patience / clock.SECOND:.0f} s. The workers' logs may say why."
+                    f"{conf().stale_after / clock.SECOND:.0f} s. The workers' logs may say why."
                 )

@@ -10,8 +10,8 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import connections
 
-from cadence_app import clock
-from cadence_app.conf import conf
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
 from cadence_app.dispatch.send import horizon
 from cadence_app.dispatch.sweep import SweepFailed, sweep
 from cadence_app.management.progress import count_calls, progress

@@ -14,7 +14,7 @@ from django.db import connection
 from django.utils import timezone, translation
 
 from cadence_app import ReadOnly, current_call, process, read_only
-from cadence_app.readonly import require_writable
+from cadence_app.core.readonly import require_writable
 from harness.waiting import wait_for
 
 DIRECTORY = Path(os.environ["DIRECTORY"])

@@ -1,0 +1,58 @@
+"""A broker within the process, for tests and for `task_always_eager`."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from kombu import serialization
+
+from cadence_app.celeryapp.registry import celery_app
+from cadence_app.core import clock
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Message:
+    """A message as a worker would receive it."""
+
+    headers: dict[str, Any]
+    #: Its arguments, keyword arguments and callbacks, after a trip through its serialiser.
+    body: Any
+    routing_key: str
+    priority: int | None
+
+    @property
+    def task(self) -> str:
+        return str(self.headers["task"])
+
+    @property
+    def eta(self) -> int:
+        eta = self.headers["eta"]
+        return clock.instant(datetime.fromisoformat(eta)) if eta else clock.EARLIEST
+
+
+class LocalBroker:
+    """Stands in for kombu's producer, and keeps what is published."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+
+    def publish(self, body: Any, *, headers: dict[str, Any], **options: Any) -> None:
+        if "task" not in headers:
+            return  # A monitoring event.
+        kind, encoding, data = serialization.dumps(body, options["serializer"])
+        message = Message(
+            headers=headers,
+            body=serialization.loads(data, kind, encoding, accept=[kind]),
+            routing_key=options["routing_key"],
+            priority=options.get("priority"),
+        )
+        self.messages.append(message)
+
+
+#: Set while a `cadence_app.testing.Timeline` is open.
+timeline_broker: LocalBroker | None = None
+
+
+def eager() -> bool:
+    """Whether calls that are due should run at once, in this process."""
+    return timeline_broker is None and bool(celery_app().conf.task_always_eager)

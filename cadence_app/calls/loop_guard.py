@@ -1,0 +1,48 @@
+"""The loop guard: a call armed inside a target inherits the names of the tasks that led to it."""
+
+import json
+import logging
+from functools import partial
+from typing import NamedTuple
+
+from django.db import connections
+
+from cadence_app.core import events
+from cadence_app.core.current import scope
+from cadence_app.storage.backends import after_commit
+from cadence_app.storage.inserts import NewCall
+
+MAX_APPEARANCES = 2
+MAX_HOPS = 32
+
+
+class Lineage(NamedTuple):
+    parent_id: str | None = None
+    trail: str | None = None
+    #: Why the call must not run, if it must not.
+    objection: str | None = None
+
+
+ROOT = Lineage()
+
+
+def lineage(task: str, unchained: bool) -> Lineage:
+    parent = scope.get()
+    if parent is None:
+        return ROOT
+    parent_id = parent.call.id.hex if parent.call else None
+    if unchained:
+        return Lineage(parent_id)
+    names = [*json.loads(parent.trail or "[]"), parent.task]
+    objection = None
+    if names.count(task) >= MAX_APPEARANCES or len(names) >= MAX_HOPS:
+        objection = (
+            f"LOOP: {' > '.join([*names, task])}. "
+            "If it is meant to go on, arm it with unchained=True."
+        )
+    return Lineage(parent_id, json.dumps(names), objection)
+
+
+def report_loop(alias: str, new: NewCall) -> None:
+    refused = events.outcome("refused", alias, (new.id, new.task, new.due_at, 0), reason=new.reason)
+    after_commit(connections[alias], partial(events.emit, refused, logging.ERROR))

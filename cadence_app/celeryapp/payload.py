@@ -1,0 +1,153 @@
+"""Arguments and options as text, such that the task gets what `task.delay()` would give it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from json import JSONDecoder
+from json.encoder import c_make_encoder, encode_basestring_ascii  # type: ignore[attr-defined]
+from typing import Any
+
+from celery import Task
+from kombu import Exchange, Queue
+from kombu.serialization import registry
+from kombu.utils import json
+
+from cadence_app.celeryapp.registry import celery_app
+from cadence_app.core.conf import conf
+from cadence_app.core.errors import InvalidCall
+
+MAX_DEPTH = 64
+MAX_OPTIONS = 16_384
+
+SCALARS = frozenset({int, str, float, bool, type(None)})
+TIMING = ("eta", "countdown", "expires")
+IDENTITY = ("task_id", "retries", "chord", "chain", "group_id")
+_SECONDS = (lambda value: type(value) in (int, float) and value >= 0, "a number of seconds")
+#: Options that would otherwise fail only when the call is due.
+RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "priority": (lambda value: isinstance(value, int) and 0 <= value <= 255, "0 to 255"),
+    "time_limit": _SECONDS,
+    "soft_time_limit": _SECONDS,
+    "headers": (lambda value: isinstance(value, dict), "a dict"),
+    "queue": (lambda value: isinstance(value, str) and value.isprintable(), "a queue's name"),
+    "serializer": (
+        lambda value: str(value) in registry.name_to_type,
+        'a known one, such as "json"',
+    ),
+}
+
+# `JSONEncoder.encode` would build this anew for every call. `_measure` catches cycles beforehand.
+_chunks = c_make_encoder(
+    None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True
+)
+
+
+#: `[args, kwargs]`. kombu's `loads` would build a decoder for every call.
+decode: Callable[[Any], Any] = JSONDecoder(object_hook=json.object_hook).decode
+
+
+def _dumps(value: Any) -> str:
+    return "".join(_chunks(value, 0))
+
+
+def encoder(
+    task: Task | None, serializer: str | None = None
+) -> Callable[[Sequence[Any], Mapping[str, Any]], str]:
+    """A function from args and kwargs to their text. `serializer` overrides the task's."""
+    dump_models = getattr(task, "_dump_pydantic_arguments", None)
+    serializer = serializer or (task.serializer if task else celery_app().conf.task_serializer)
+    limit = conf().max_payload
+
+    def encode(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        if kwargs and not all(isinstance(name, str) for name in kwargs):
+            raise InvalidCall("The names of keyword arguments must be strings.")
+        if dump_models:
+            args, kwargs = dump_models(args, kwargs)
+        values = [*args, *kwargs.values()] if kwargs else args
+        flat = SCALARS.issuperset(map(type, values))
+        if not flat:
+            _measure(values, limit, "The arguments")
+        try:
+            text = "".join(_chunks((args, kwargs), 0))
+            if '"__type__"' in text or not (flat or serializer == "json"):
+                _survives([list(args), kwargs], serializer, text)
+        except Exception as error:
+            raise InvalidCall(
+                f"{_culprit(args, kwargs, serializer)} cannot be stored: {error}. "
+                "Pass an id, as str(pk) on MongoDB, or another value that Celery's JSON can hold."
+            ) from error
+        if len(text) > limit:
+            raise _too_large("The arguments", limit)
+        return text
+
+    return encode
+
+
+def encode_options(options: Mapping[str, Any]) -> str | None:
+    given = {key: value for key, value in options.items() if value is not None}
+    for key in given:
+        if key in TIMING:
+            raise InvalidCall(
+                f"The signature sets {key}. Remove it, and pass after, at or expires to Cadence."
+            )
+        if key in IDENTITY:
+            raise InvalidCall(
+                f"The signature sets {key}. Cadence needs a plain signature that is not frozen."
+            )
+        if isinstance(given[key], Queue | Exchange):
+            given[key] = given[key].name
+        if key in RULES and not RULES[key][0](given[key]):
+            raise InvalidCall(f"The signature's {key} is {given[key]!r:.80}. Give {RULES[key][1]}.")
+    return _small(given, "The signature's options") if given else None
+
+
+def encode_context(values: Mapping[str, Any]) -> str:
+    return _small(values, f"The values that CADENCE['CONTEXT'] captured ({', '.join(values)})")
+
+
+def _small(values: Mapping[str, Any], what: str) -> str:
+    _measure(list(values.values()), MAX_OPTIONS, what)
+    try:
+        decode(text := _dumps(values))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidCall(f"{what} cannot be stored: {error}.") from error
+    if len(text) > MAX_OPTIONS:
+        raise _too_large(what, MAX_OPTIONS)
+    return text
+
+
+def _too_large(what: str, limit: int) -> InvalidCall:
+    return InvalidCall(f"{what} take more than {limit:,} bytes. Store the data and pass its id.")
+
+
+def _measure(level: Sequence[Any], limit: int, what: str) -> None:
+    """Refuse what is too deep or too large before encoding it: shared parts can multiply."""
+    size = 0
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for value in level:
+            if isinstance(value, str | bytes):
+                size += len(value)
+            elif isinstance(value, list | tuple | dict):
+                size += len(value)
+                below += [*value, *value.values()] if isinstance(value, dict) else value
+            if size > limit:
+                raise _too_large(what, limit)
+        if not below:
+            return
+        level = below
+    raise InvalidCall(f"{what} are nested more than {MAX_DEPTH} deep, or contain themselves.")
+
+
+def _survives(value: Any, serializer: str | None, text: str) -> None:
+    # Decoding can fail: Celery reads any dict of `__type__` and `__value__` as a typed value.
+    decoded = decode(text)
+    if serializer != "json" and decoded != value:
+        raise ValueError(f"calls are stored as JSON, which unlike {serializer} would change it")
+
+
+def _culprit(args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None) -> str:
+    for name, value in [*enumerate(args, start=1), *kwargs.items()]:
+        try:
+            _survives(value, serializer, _dumps(value))
+        except Exception:
+            return f"Argument {name!r} ({type(value).__name__})"
+    return "The arguments"

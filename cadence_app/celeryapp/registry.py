@@ -1,0 +1,69 @@
+"""What this process knows about a task: whether it exists, and which arguments it takes."""
+
+import json
+from functools import cache, lru_cache
+from typing import Any
+
+from celery import Celery, Task, _state, signals
+from celery.fixups.django import DjangoFixup
+
+from cadence_app.core.conf import conf
+
+SWEEP = "cadence_app.sweep"
+FORWARD = "cadence_app.forward"
+
+
+def celery_app() -> Celery:
+    """The project's application. A client for another service, made later, becomes "current"."""
+    first = _state.default_app
+    return first if first is not None and first._config_source else _state.get_current_app()
+
+
+def current_name(name: str) -> str:
+    return conf().renamed.get(name, name)
+
+
+def find(name: str) -> Task | None:
+    app = celery_app()
+    task = app.tasks.get(name)
+    if task is None:
+        import_tasks(app)
+        task = app.tasks.get(name)
+    return task
+
+
+@cache
+def import_tasks(app: Celery) -> None:
+    """Import what a worker would. Only workers and beat do so by themselves."""
+    for receiver in signals.import_modules._live_receivers(app):
+        # Celery's own receiver would set Django up again, logging included, and run every check.
+        if not isinstance(getattr(receiver, "__self__", None), DjangoFixup):
+            receiver(signal=signals.import_modules, sender=app)
+    for module in app.loader.default_modules:
+        app.loader.import_task_module(module)
+
+
+def batch_size(task: Task | None) -> int | None:
+    """Never more than one statement and one message should carry."""
+    size = getattr(task, "batch_size", None)
+    return min(size, 10_000) if type(size) is int and size > 0 else None
+
+
+@lru_cache(maxsize=4096)
+def shape(count: int, *keywords: str) -> str:
+    """All about a call's arguments that decides whether they bind."""
+    return json.dumps([count, *sorted(keywords)], separators=(",", ":"))
+
+
+@lru_cache(maxsize=4096)
+def misfit(task: Task, given: str) -> str | None:
+    """Why arguments of this shape do not bind to the task's parameters, if they do not."""
+    header: Any = getattr(task, "__header__", None)
+    if header is None or not task.typing or batch_size(task):
+        return None
+    count, *keywords = json.loads(given)
+    try:
+        header(*[None] * count, **dict.fromkeys(keywords))
+    except TypeError as error:
+        return str(error)
+    return None

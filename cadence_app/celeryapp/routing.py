@@ -1,0 +1,117 @@
+"""Where a call's message goes, and with which options: what `apply_async` would work out."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from celery import Celery, Task
+from celery.app.routes import MapRoute, Router
+from celery.app.trace import task_has_custom
+from celery.utils.functional import maybe_list
+from celery.utils.quorum_queues import detect_quorum_queues
+from kombu import Exchange, Queue
+from kombu.utils import json
+
+from cadence_app.celeryapp.registry import celery_app
+from cadence_app.core.conf import conf
+from cadence_app.models.call import MAX_NAME
+
+IN_MESSAGE = ("time_limit", "soft_time_limit", "shadow", "ignore_result", "reply_to")
+LINKS = {"link": "callbacks", "link_error": "errbacks"}
+
+
+class Route(NamedTuple):
+    queue: str
+    #: Arguments for Celery's `as_task_v2`.
+    message: dict[str, Any]
+    #: Arguments for Celery's `send_task_message`.
+    publish: dict[str, Any]
+    headers: dict[str, Any]
+
+    @property
+    def way(self) -> tuple[str, str, str]:
+        """What a broker may refuse. A signature can name its own exchange or routing key."""
+        return self.queue, str(self.publish.get("exchange")), str(self.publish.get("routing_key"))
+
+
+def driver(app: Celery) -> str:
+    """The kind of broker: "redis", "amqp", "sqs" and so on."""
+    return _driver(app, str(app.conf.broker_write_url), app.conf.broker_transport)
+
+
+@lru_cache(maxsize=8)
+def _driver(app: Celery, *settings: Any) -> str:
+    return str(app.connection_for_write().get_transport_cls().driver_type)
+
+
+def own_queue() -> Queue:
+    """Cadence's queue, which every worker consumes, so that a sweep never waits in a backlog."""
+    app = celery_app()
+    queues, name = app.amqp.queues, conf().queue or f"{app.conf.task_default_queue}.cadence"
+    if not conf().queue and "predefined_queues" in app.conf.broker_transport_options:
+        # SQS's own spelling: kombu does not always translate a name to find its credentials.
+        name = name.replace(".", "-")
+    if name in queues:
+        return queues[name]
+    queue = queues.new_missing(name)
+    if not (conf().queue or queue.queue_arguments) and detect_quorum_queues(app, "amqp")[0]:
+        # A classic queue would stop every worker while its node is down. One may exist under the
+        # plain name, and RabbitMQ refuses to declare that as another type.
+        name = f"{name}.quorum"
+        if name in queues:
+            return queues[name]
+        quorum = {"x-queue-type": "quorum"}
+        queue = Queue(name, Exchange(name, "topic"), name, queue_arguments=quorum)
+    return queues.add(queue)
+
+
+def own_route() -> Route:
+    queue = own_queue()
+    return Route(queue.name, {"ignore_result": True}, {"queue": queue}, {})
+
+
+def fixed_route(name: str, task: Task | None, options: str | None) -> Route | None:
+    """The route of every call of this task with these options, unless arguments can affect it."""
+    return _fixed_route(celery_app().amqp.router, name, task, options)
+
+
+@lru_cache(maxsize=1024)
+def _fixed_route(router: Router, name: str, task: Task | None, options: str | None) -> Route | None:
+    return route(name, task, options, (), {}) if is_fixed(task) else None
+
+
+def is_fixed(task: Task | None) -> bool:
+    if task is None or task_has_custom(task, "shadow_name"):
+        return False
+    return all(isinstance(each, MapRoute) for each in celery_app().amqp.router.routes)
+
+
+def route(
+    name: str,
+    task: Task | None,
+    options: str | None,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    queue: str | None = None,
+) -> Route:
+    """`queue` stands in for the options that a task unknown to this process may declare."""
+    app, given = celery_app(), json.loads(options) if options else {}
+    if task is None:
+        declared = {"queue": queue, "ignore_result": None}
+    else:
+        shadow = task.shadow_name(args, kwargs, given)
+        declared = {**task._get_exec_options(), "ignore_result": task.ignore_result}
+        declared["shadow"] = shadow
+    merged = {key: value for key, value in (declared | given).items() if value is not None}
+    routed = app.amqp.router.route(merged, name, args, kwargs, task)
+    # Celery would discard an expired message before the guard, and shun its id for hours.
+    routed.pop("expires", None)
+    stamps = routed.pop("stamped_headers", None)
+    message = {key: routed.pop(key, None) for key in (*IN_MESSAGE, *(stamps or ()))}
+    message |= {field: maybe_list(routed.pop(key, None)) for key, field in LINKS.items()}
+    message |= {"stamped_headers": stamps, "create_sent_event": app.conf.task_send_sent_event}
+    where = routed["queue"].name if "queue" in routed else str(routed.get("routing_key", ""))
+    if len(where) > MAX_NAME:
+        raise ValueError(f"the name of its queue has {len(where)} characters, over {MAX_NAME}")
+    headers = routed.pop("headers", {})
+    return Route(where, {k: v for k, v in message.items() if v is not None}, routed, headers)

@@ -1,0 +1,33 @@
+"""A system check for what the settings name and the process cannot import."""
+
+from importlib import import_module
+from typing import Any
+
+from django.core import checks
+
+from cadence_app.core import conf
+from cadence_app.propagation.context import carrier
+
+
+@checks.register()
+def check_imports(**_: Any) -> list[checks.CheckMessage]:
+    if any(conf.mistakes()):
+        return []
+    fix = "Name a ContextVar, or an object with capture() and restore(value)."
+    wanted: list[tuple[str, Any, str, str]] = [
+        (f"CADENCE['CONTEXT'][{name!r}]", carrier, path, fix)
+        for name, path in conf.conf().context.items()
+        if path
+    ]
+    if conf.conf().tracing:
+        fix = "Install django-celery-cadence[opentelemetry]."
+        wanted.append(("CADENCE['TRACING']", import_module, "cadence_app.propagation.spans", fix))
+    errors: list[checks.CheckMessage] = []
+    for setting, load, path, fix in wanted:
+        try:
+            load(path)
+        except Exception as error:
+            errors.append(
+                checks.Error(f"{setting} cannot be used: {error}", fix, id="cadence.E010")
+            )
+    return errors

@@ -1,0 +1,1 @@
+"""What every layer uses: the clock, settings, validation, errors and outcome events."""

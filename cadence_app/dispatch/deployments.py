@@ -1,0 +1,82 @@
+"""Which deployments sweep which ranks. A deployment is known by its rank and by its broker."""
+
+import hashlib
+import json
+import re
+from typing import Any, NamedTuple
+
+from celery.utils.functional import maybe_list
+
+from cadence_app.celeryapp.registry import celery_app
+from cadence_app.celeryapp.routing import own_queue
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.models import Mark
+
+#: On a tick: its beat's `address`. Workers may reach one broker by many names, so they use this.
+HEADER = "cadence_via"
+#: For a sweep that no beat of this release asked for. It leaves only the mark `sweep:N`.
+UNKNOWN = "unknown"
+
+ADDRESS = "[0-9a-f]{12}"
+ENTRY = re.compile(rf"sweeper:(\d+):(\d+):({ADDRESS}):(\d+)")
+LAST_SWEEP = re.compile(r"sweep:(\d+)")
+
+#: The transport options that choose a broker, or a part of one.
+PLACES = ("global_keyprefix", "master_name", "queue_name_prefix", "region")
+LOOPBACK = re.compile(r"^(127\.0\.0\.1|\[::1\])(?=:|$)")
+USUAL_PORT = re.compile(r":(6379|5671|5672)$")
+
+
+class Sweeper(NamedTuple):
+    """A deployment that has swept `rank` lately."""
+
+    rank: int
+    home: int
+    address: str
+
+
+def address() -> str:
+    """A digest of where this process sends ticks. No user name or password goes into it."""
+    settings = celery_app().conf
+    urls = ";".join(maybe_list(settings.broker_write_url or "")).split(";")
+    options = [settings.broker_transport_options.get(name) for name in PLACES]
+    text = json.dumps([sorted(set(map(_place, urls))), options, own_queue().name], default=str)
+    return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
+
+
+def _place(url: str) -> tuple[str, str]:
+    """The server and the virtual host, less what makes no difference."""
+    server, _, path = url.partition("://")[2].partition("?")[0].rpartition("@")[2].partition("/")
+    server = USUAL_PORT.sub("", LOOPBACK.sub("localhost", server.lower()))
+    return server, "" if path.lower() in ("0", "/", "%2f") else path
+
+
+def sender(header: Any) -> str:
+    return header if isinstance(header, str) and re.fullmatch(ADDRESS, header) else UNKNOWN
+
+
+def entry(rank: int, via: str) -> str:
+    """The name of a mark. It says how long it holds good, as regions may differ in pace."""
+    settings = conf()
+    return f"sweeper:{rank}:{settings.region}:{via}:{settings.stale_after}"
+
+
+def sweepers(using: str) -> set[Sweeper]:
+    marks = Mark.objects.using(using).filter(name__startswith="sweep").values_list("name", "at")
+    now, patience = clock.now(), conf().stale_after
+    found, entered, swept = set(), [], []
+    for name, moment in marks:
+        at = clock.instant(moment)
+        if match := ENTRY.fullmatch(name):
+            rank, home, via, life = match.groups()
+            entered.append((int(home), at))
+            if abs(now - at) <= int(life):
+                found.add(Sweeper(int(rank), int(home), via))
+        elif (match := LAST_SWEEP.fullmatch(name)) and abs(now - at) <= patience:
+            swept.append((int(match[1]), at))
+    for home, at in swept:
+        known = any(each.home == home for each in found)
+        if not known and not any(h == home and abs(at - then) <= patience for h, then in entered):
+            found.add(Sweeper(home, home, UNKNOWN))
+    return found

@@ -1,1 +1,0 @@
-"""Connections of Cadence's own, one kind for each kind of broker."""

@@ -1,0 +1,149 @@
+"""Finds calls whose worker died or whose message was lost, always on evidence."""
+
+import logging
+from typing import Any
+
+from django.db import IntegrityError, OperationalError
+from django.db.models import Count, Min
+
+from cadence_app.celeryapp.message import BrokerDown
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import marks, on_commit, successors
+from cadence_app.dispatch.send import send
+from cadence_app.models import DelayedCall, Mark, State
+from cadence_app.models.queryset import unblocked
+from cadence_app.storage import statements
+from cadence_app.storage.attempts import AttemptResult, record_attempt
+from cadence_app.storage.connection import internal_connection
+
+log = logging.getLogger("cadence_app.dispatch.rescue")
+
+BATCH = 5000
+
+
+def worker_lost(reason: str) -> AttemptResult:
+    """It counts as an attempt, or a call that kills its worker would go on for ever."""
+    return AttemptResult(State.PENDING, reason, longest_wait=conf().heartbeat)
+
+
+def may_be_needed(alias: str, region: int) -> bool:
+    """One look, so that a sweep with nothing to rescue takes no other."""
+    until = clock.now() if region == conf().region else clock.LATEST
+    with internal_connection(alias) as using:
+        out = DelayedCall.objects.using(using).filter(
+            region=region, state__in=(State.RUNNING, State.SENT), wake_at__lte=until
+        )
+        return bool(out.order_by("state", "wake_at").values("pk")[:1])
+
+
+def take_over_sent(alias: str, region: int) -> None:
+    """Release all that a region sent to its own broker before it fell silent, with no probe.
+
+    A claim restamps, so no call that is sent under another rank is in this broker. While that
+    region still sweeps they are left to probes, or two regions could pass them to and fro.
+    """
+    if region == conf().region:
+        return
+    with internal_connection(alias) as using:
+        if marks.swept_lately(using, region):
+            return
+        sent = DelayedCall.objects.using(using).filter(
+            region=region, state=State.SENT, wake_at__lte=clock.LATEST
+        )
+        queues = [queue for queue, _ in sent.values_list("queue").annotate(Count("pk"))]
+    if count := sum(_release(alias, region, queue, clock.LATEST) for queue in queues):
+        log.warning("Region %d is silent. Taking over %d calls that it had sent.", region, count)
+
+
+def _release(alias: str, region: int, queue: str, before: int) -> int:
+    count, lost = 0, {"region": region, "queue": queue, "before": before}
+    while True:
+        with internal_connection(alias) as using:
+            released = len(statements.release_lost(using, limit=BATCH, **lost))
+        count += released
+        if released < BATCH:
+            return count
+
+
+def take_back_from_dead_workers(alias: str, region: int) -> None:
+    """A lease must be seen expired twice: after an outage, live workers renew theirs in between."""
+    now = clock.now()
+    with internal_connection(alias) as using:
+        expired = DelayedCall.objects.using(using).filter(
+            region=region, state=State.RUNNING, wake_at__lte=now
+        )
+        silent = list(expired.values_list("pk", "worker", "suspect", "wake_at")[:BATCH])
+        if silent:
+            statements.suspect(
+                using, now=now, look_again=now + conf().recovery_delay, region=region
+            )
+    for call_id, worker, suspect, wake_at in silent:
+        if suspect:
+            ending = worker_lost(f"WorkerLost: {worker} stopped renewing its lease")
+            _take_back(alias, str(call_id), ending, suspect=True, wake_at=wake_at)
+
+
+def _take_back(alias: str, call_id: str, ending: AttemptResult, **still: Any) -> None:
+    try:
+        with internal_connection(alias) as using:
+            settled = record_attempt(using, call_id, ending, **still)
+    except IntegrityError, OperationalError:
+        return  # A caller's transaction holds the row or its key. The next sweep tries again.
+    if settled:
+        settled.tell()
+        if settled.slot:
+            successors.wake(alias, {settled.slot: settled.recurs})
+
+
+def probe_for_lost_messages(alias: str, region: int) -> None:
+    """Send one more copy of the longest-waiting call of each queue that is behind.
+
+    In a backlog the original comes first, and the copy is the only cost. If the copy comes first,
+    the worker that gets it calls `resend_lost`.
+    """
+    settings, now = conf(), clock.now()
+    with internal_connection(alias) as using:
+        gates = Mark.objects.using(using)
+        stale = DelayedCall.objects.using(using).filter(
+            region=region, state=State.SENT, wake_at__lte=now
+        )
+        if not stale.order_by("wake_at").values("pk")[:1]:
+            return
+        if not gates.take(marks.scan(region), settings.heartbeat):
+            return
+        queues = unblocked(stale).values_list("queue")
+        behind = [
+            row
+            for row in queues.annotate(Count("pk"), Min("due_at"))
+            if gates.take(marks.probe(region, row[0]), settings.probe_interval)
+        ]
+    for queue, count, oldest in behind:
+        seconds = (now - clock.instant(oldest)) / clock.SECOND
+        log.warning("The queue %r is %.0f s behind, with %d calls late.", queue, seconds, count)
+        try:
+            send(alias, statements.probe, region=region, queue=queue, limit=1)
+        except BrokerDown:
+            # It may come back empty, and the next probe should not have to wait.
+            with internal_connection(alias) as using:
+                unspent = [marks.probe(region, row[0]) for row in behind]
+                Mark.objects.using(using).filter(name__in=unspent).delete()
+            raise
+
+
+def resend_lost(alias: str, call_id: str, probed_at: int) -> None:
+    """A probe got through its queue, so what was sent before it and has not started is lost."""
+    count = 0
+    with internal_connection(alias) as using:
+        where = DelayedCall.objects.using(using).filter(pk=call_id).values_list("queue", flat=True)
+        queue = where.first()
+    if queue is None:
+        return
+    for region in conf().regions:
+        count += _release(alias, region, queue, probed_at)
+        with internal_connection(alias) as using:
+            # More may turn out to be lost, so the next probe need not wait.
+            Mark.objects.using(using).filter(name=marks.probe(region, queue)).delete()
+    log.warning("Messages to %r were lost, or are stuck. Sending %d more again.", queue, count)
+    if count:
+        on_commit.send_if_near(alias, clock.now(), None)

@@ -1,0 +1,113 @@
+"""What a schedule's policies make of its occurrences. It only reckons: `advance` writes."""
+
+from typing import NamedTuple
+
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.core.recurrence import NEVER
+from cadence_app.models.states import Missed, Overlap, State
+from cadence_app.storage.schedule_rows import ScheduleRow
+
+DROP, LATEST, CATCH_UP = Missed.values
+SKIP, QUEUE = Overlap.values
+LONGEST_GRACE = 30 * clock.SECOND
+#: Skipped occurrences that one look records singly. The rest share a row.
+MOST_SKIPS = 20
+
+
+class Run(NamedTuple):
+    """The schedule's last run. If it is still going, `end` is how long it is known to last."""
+
+    armed: int
+    start: int
+    end: int
+
+
+class Passed(NamedTuple):
+    """An occurrence, or a stretch of them, that will not run."""
+
+    due: int
+    state: str
+    reason: str
+
+
+def grace(gap: int) -> int:
+    return max(clock.SECOND, min(gap // 10, LONGEST_GRACE))
+
+
+class Plan:
+    """`due` is the first occurrence that has not been dealt with."""
+
+    __slots__ = ("busy_since", "due", "end", "now", "passed", "recurrence", "row", "run")
+
+    def __init__(self, row: ScheduleRow, run: Run | None, now: int) -> None:
+        self.row, self.run, self.now, self.recurrence = row, run, now, row.recurrence()
+        self.due, self.busy_since = row.next_at or NEVER, row.busy_since
+        self.end = NEVER if row.expires_at is None else row.expires_at
+        self.passed: list[Passed] = []
+        if run and row.overlap == SKIP:
+            self._skip(run)
+        if self.end <= now:
+            self._pass(self.end, State.DROPPED, "MISSED")
+
+    def take(self, until: int) -> int | None:
+        """The occurrence to arm, if one is due by then. No call of the schedule may be live."""
+        if self.due <= self.now:
+            self._pass(self._first_worth_running(), State.DROPPED, "MISSED")
+        if self.due > until or self.due >= self.end:
+            return None
+        if not (self.run and self.now - self.run.end <= conf().look_ahead):
+            self.busy_since = None
+        taken, self.due = self.due, self.recurrence.after(self.due)
+        return taken
+
+    def overdue(self, taken: int) -> int | None:
+        row = self.row
+        if row.overdue_given or row.missed == CATCH_UP or row.overlap == QUEUE:
+            return row.overdue
+        return grace(self.due - taken) if row.missed == DROP else self.due - taken - 1
+
+    def _first_worth_running(self) -> int:
+        row, recurrence, run = self.row, self.recurrence, self.run
+        first = self.due if row.missed == CATCH_UP else recurrence.latest(self.due, self.now)
+        allowed = row.overdue
+        queued = run and row.overlap == QUEUE and first < run.end
+        if allowed is None and row.missed == DROP and not queued:
+            allowed = grace(recurrence.after(first) - first)
+        if allowed is not None and first < self.now - allowed:
+            return recurrence.after(self.now - allowed - 1)
+        return first
+
+    def _skip(self, run: Run) -> None:
+        if run.start - run.armed > conf().stale_after:
+            self.busy_since = None  # Another outage, whose occurrences are owed too.
+        since = self.busy_since or run.start
+        if self.due < since:  # It was late before that run began.
+            if self.row.missed == CATCH_UP:
+                # From a run as long as the gap, all count as one, or it might never catch up.
+                if run.end - run.start >= self.recurrence.after(self.due) - self.due:
+                    self.busy_since = since
+                return
+            if self.recurrence.after(since - 1) >= run.end:
+                return
+            self._pass(since, State.DROPPED, "MISSED")
+        self.busy_since = None
+        for left in reversed(range(MOST_SKIPS)):
+            if self.due >= min(run.end, self.end):
+                return
+            self._pass(self.due + 1 if left else run.end, State.SKIPPED, "STILL_RUNNING")
+
+    def _pass(self, before: int, state: State, why: str) -> None:
+        """Give up the occurrences before then, in one record."""
+        before = min(before, self.end)
+        if self.due < before:
+            first, last = self.due, self.recurrence.latest(self.due, before - 1)
+            which = f"the occurrence at {_shown(first)}"
+            if last > first:
+                which = f"every occurrence from {_shown(first)} to {_shown(last)}"
+            self.passed.append(Passed(first, state.value, f"{why}: {which}."))
+            self.due = self.recurrence.after(last)
+
+
+def _shown(instant: int) -> str:
+    return clock.to_datetime(instant).isoformat()

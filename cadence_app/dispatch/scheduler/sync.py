@@ -1,0 +1,114 @@
+"""Keeps the rows of declared schedules in step with the code, while two versions of it may run.
+
+A row notes when the process that wrote its values started. A process that started later is taken
+to have the newer code: it may write other values, and it arms nothing that it does not declare.
+An older process follows the row. Once no sweep has confirmed a row for a while, any code's word
+holds, which is how a removal or a rollback is completed.
+"""
+
+import logging
+from functools import partial
+
+from django.db import connections, router
+
+from cadence_app.brokers import memory
+from cadence_app.celeryapp import registry
+from cadence_app.core import clock
+from cadence_app.core.recurrence import NEVER
+from cadence_app.dispatch.prune import prune_schedules
+from cadence_app.models import DelayedCall, Schedule
+from cadence_app.schedules import declared
+from cadence_app.storage import schedule_rows
+from cadence_app.storage.backends import Connection, get_backend
+from cadence_app.storage.connection import internal_connection
+from cadence_app.storage.schedule_rows import ScheduleRow
+
+log = logging.getLogger("cadence_app.schedules.upkeep")
+
+EVERY = 60 * clock.SECOND
+FORGOTTEN = 10 * EVERY
+PRUNE_SECONDS = 1.0
+
+started_at = clock.now()
+#: When each database and rank was last kept up, and on which test's timeline.
+_last: dict[tuple[str, int], tuple[int, object]] = {}
+#: The ids that this process's code declares, by rank.
+_own: dict[int, set[str]] = {}
+
+
+def keep_up(alias: str, rank: int) -> None:
+    now, (then, timeline) = clock.now(), _last.get((alias, rank), (0, None))
+    if abs(now - then) < EVERY and timeline is memory.timeline_broker:
+        return
+    if alias == router.db_for_write(DelayedCall):
+        _follow_the_code(alias, rank)
+    prune_schedules(alias, seconds=PRUNE_SECONDS)
+    _last[alias, rank] = now, memory.timeline_broker
+
+
+def may_arm(row: ScheduleRow, now: int) -> bool:
+    if row.declared_at is None:
+        return True
+    if row.region not in _own:
+        _wanted(row.region)
+    return row.id in _own[row.region] or not _yields(row, now)
+
+
+def _wanted(rank: int) -> dict[str, ScheduleRow]:
+    registry.import_tasks(registry.celery_app())
+    wanted, wrong = declared.rows(rank)
+    for mistake in wrong:
+        log.error("%s", mistake)
+    _own[rank] = set(wanted)
+    return wanted
+
+
+def _yields(row: ScheduleRow, now: int) -> bool:
+    """The row must give way to this process's code."""
+    return started_at >= (row.declared_at or 0) or _is_forgotten(row, now)
+
+
+def _is_forgotten(row: ScheduleRow, now: int) -> bool:
+    return (row.seen_at or 0) < now - FORGOTTEN
+
+
+def _follow_the_code(alias: str, rank: int) -> None:
+    wanted, now = _wanted(rank), clock.now()
+    with internal_connection(alias) as using:
+        unconfirmed = Schedule.objects.using(using).filter(seen_at__lt=now - FORGOTTEN)
+        found = unconfirmed.values_list("pk", "region")
+        ids = sorted({*wanted, *(pk.hex for pk, region in found if region == rank)})
+        connection = connections[using]
+        known = {row.id: row for row in schedule_rows.read(connection, ids)} if ids else {}
+        for each in ids:
+            if _is_behind(known.get(each), wanted.get(each), now):
+                settle = partial(_settle, known.get(each), wanted.get(each))
+                list(schedule_rows.with_free(connection, [each], settle))
+
+
+def _is_behind(old: ScheduleRow | None, new: ScheduleRow | None, now: int) -> bool:
+    if old is None or new is None or not schedule_rows.stands(old, new):
+        return True
+    return abs(now - (old.seen_at or 0)) >= EVERY
+
+
+def _settle(
+    seen: ScheduleRow | None,
+    new: ScheduleRow | None,
+    connection: Connection,
+    locked: list[ScheduleRow],
+) -> None:
+    old, now = next(iter(locked), None), clock.now()
+    if seen and not old:
+        return  # Another transaction holds it.
+    if new is None:
+        if old and old.state != schedule_rows.ENDED and _is_forgotten(old, now):
+            schedule_rows.stop(connection, [old.ended(now, "It is no longer declared.")])
+            log.info("The schedule %r is no longer declared, and has ended.", old.key)
+    elif old and schedule_rows.stands(old, new):
+        schedule_rows.write(connection, [old._replace(seen_at=now)], ["seen_at"])
+    elif old is None or old.state == schedule_rows.ENDED or _yields(old, now):
+        if old and old.state == schedule_rows.ENDED and (new.expires_at or NEVER) <= now:
+            return
+        get_backend(connection).hold_keys(connection, [new.id], wait=False)
+        schedule_rows.put(connection, old, new._replace(declared_at=started_at, seen_at=now))

@@ -1,0 +1,157 @@
+"""Records an attempt that did not simply succeed, and decides whether there is another."""
+
+import json
+import random
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import OperationalError, connections
+
+from cadence_app.core import clock, events
+from cadence_app.models.call import DelayedCall
+from cadence_app.models.states import State
+from cadence_app.signals import Outcome
+from cadence_app.storage import schedule_rows, statements, transitions
+from cadence_app.storage.backends import Connection, get_backend, public
+
+LONGEST_WAIT = 3600 * clock.SECOND
+HISTORY = 20
+MAX_REASON = 1000
+MAX_TRACEBACK = 20_000
+
+
+class AttemptResult(NamedTuple):
+    #: `PENDING` asks for another attempt, if the call may have one.
+    state: State
+    reason: str
+    traceback: str | None = None
+    #: The whole run ended so. If the run was a batch, no one call is to blame yet.
+    whole_run: bool = True
+    longest_wait: int = LONGEST_WAIT
+    #: Set by the task's own `retry()`, which then decides in place of `attempts` and `backoff`.
+    due: int | None = None
+    columns: Mapping[str, Any] = {}
+    #: Options to lay over the call's own, in JSON.
+    options: str | None = None
+
+
+class RecordedAttempt(NamedTuple):
+    state: State
+    slot: str | None
+    due: int | None
+    recurs: bool
+    outcome: Outcome
+    traceback: str | None
+
+    def tell(self) -> None:
+        # Celery logs the traceback of a last attempt only.
+        events.emit(self.outcome, traceback=self.traceback if self.due is not None else None)
+
+
+def storable(text: str, limit: int) -> str:
+    """Text that every database accepts, with its middle cut out if it is too long."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def record_attempt(
+    using: str, call_id: str, ending: AttemptResult, **still: Any
+) -> RecordedAttempt | None:
+    """End the call's run, if it is running and matches `still`.
+
+    A database error means "try again": another transaction may hold the row or its key.
+    """
+    calls, connection = DelayedCall.objects.using(using), connections[using]
+    database = get_backend(connection)
+    with database.nowait(connection):
+        row = calls.filter(transitions.IS_RUNNING, pk=call_id, **still).defer(
+            "payload", "traceback"
+        )
+        call = row.select_for_update(**database.nowait_options).first()
+        if call is None:
+            return None
+        now, reason = clock.now(), storable(ending.reason, MAX_REASON)
+        traceback = ending.traceback and storable(ending.traceback, MAX_TRACEBACK)
+        blameless = call.shared and ending.whole_run and ending.state != State.DONE
+        counted = ending.state in (State.PENDING, State.FAILED) and ending.due is None
+        failures = call.failures + (counted and not blameless)
+        state = State.PENDING if blameless else ending.state
+        retry_at = ending.due or now + _wait(call.backoff, failures, ending.longest_wait)
+        if state == State.PENDING and (
+            call.halted
+            or (counted and failures >= call.max_attempts)
+            or (call.slot and _superseded(connection, call.slot))
+            or (
+                call.schedule_id
+                and schedule_rows.comes_first(connection, call.schedule_id.hex, retry_at)
+            )
+        ):
+            state = State.FAILED
+        values = {"ids": [call_id], "version": call.version, "halted": call.halted}
+        values |= {"wake_at": clock.instant(call.wake_at), "history": _history(call, now, reason)}
+        values |= {"reason": reason, "traceback": traceback, "failures": failures}
+        due = None
+        if state == State.PENDING:
+            due = retry_at
+            changed = _for_next_attempt(call, ending, blameless)
+            written = statements.retry(using, due=due, **values, **changed)
+        else:
+            if state == State.REFUSED and call.schedule_id:
+                # First, as on MongoDB a crash can come between the two.
+                schedule_rows.refuse(connection, call.schedule_id.hex, call.id.hex, reason)
+            written = statements.give_up(using, state=state.value, now=now, **values)
+        if not written:
+            raise OperationalError("The call changed while its attempt was being recorded.")
+    slot, recurs = str(call.slot) if call.slot else None, call.schedule_id is not None
+    outcome = Outcome(
+        kind=state.value if due is None else "retrying",
+        id=call.id,
+        task=call.task,
+        using=public(using),
+        due_at=call.due_at,
+        attempt=call.attempt,
+        lateness=call.started_at - call.due_at,
+        duration=clock.to_datetime(now) - call.started_at,
+        reason=reason,
+        retry_at=None if due is None else clock.to_datetime(due),
+    )
+    return RecordedAttempt(state, slot, due, recurs, outcome, traceback)
+
+
+def _superseded(connection: Connection, slot: UUID) -> bool:
+    """A newer call waits under its key."""
+    get_backend(connection).hold_keys(connection, [slot.hex], wait=False)
+    return DelayedCall.objects.using(connection.alias).waiting().filter(slot=slot).exists()
+
+
+def _for_next_attempt(call: DelayedCall, ending: AttemptResult, blameless: bool) -> dict[str, Any]:
+    """None leaves a column as it is."""
+    columns = dict.fromkeys(transitions.RETRIED) | ({} if blameless else dict(ending.columns))
+    if ending.options:
+        merged = json.loads(call.options or "{}") | json.loads(ending.options)
+        columns["options"] = json.dumps(merged)
+    return columns
+
+
+def _wait(backoff: Any, failures: int, longest: int) -> int:
+    """Doubles with each failure, plus up to a quarter, so that calls which failed together part."""
+    first = clock.span(backoff)
+    if longest == LONGEST_WAIT:
+        longest = max(longest, first)  # A backoff of more than an hour is meant.
+    doubled = first << min(max(failures - 1, 0), 40)
+    if doubled * 1.25 <= longest:
+        return int(doubled * random.uniform(1, 1.25))
+    return int(random.uniform(min(doubled, max(first, 0.8 * longest), longest), longest))
+
+
+def _history(call: DelayedCall, now: int, reason: str) -> str:
+    entry = {
+        "attempt": call.attempt,
+        "started_at": call.started_at.isoformat(),
+        "ended_at": clock.to_datetime(now).isoformat(),
+        "worker": call.worker,
+        "reason": reason,
+    }
+    return json.dumps([*json.loads(call.history or "[]"), entry][-HISTORY:])

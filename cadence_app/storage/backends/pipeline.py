@@ -1,0 +1,70 @@
+"""Lets the database run one statement while Python builds the next."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import get_ident
+from typing import Any, Self
+
+from django.db.transaction import TransactionManagementError
+
+from cadence_app.storage.backends import Connection
+from cadence_app.storage.inserts import Parts, insert_parts
+
+
+class Pipeline:
+    """Runs statements in order on the caller's connection, so inside the caller's transaction.
+
+    Any other query on that connection first waits for the statement in flight.
+    """
+
+    def __init__(self, connection: Connection, execute: Callable[..., Any]) -> None:
+        self.connection, self._execute, self._caller = connection, execute, get_ident()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-insert")
+        self._in_flight: Future[Any] | None = None
+        self._savepoints = list(connection.savepoint_ids)
+        self._witnesses: list[Callable[[], None]] = []
+
+    def __enter__(self) -> Self:
+        self.connection.inc_thread_sharing()
+        self.connection.execute_wrappers.append(self._in_turn)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            self._thread.shutdown()
+            if kind is None:
+                self.wait()
+                self._check_savepoints()
+        finally:
+            self.connection.execute_wrappers.remove(self._in_turn)
+            self.connection.dec_thread_sharing()
+
+    def write(self, parts: Parts, last: bool) -> None:
+        insert_parts(self.connection.alias, parts, None if last else self._submit)
+        # Inside an input's own savepoint, the input could roll the chunk back.
+        if self.connection.savepoint_ids != self._savepoints:
+            self._witnesses.append(lambda: None)
+            self.connection.on_commit(self._witnesses[-1])
+
+    def _submit(self, text: str, params: Sequence[Any]) -> None:
+        self.wait()
+        statement = self.connection, text, params
+        self._in_flight = self._thread.submit(self._execute, *statement, fetch=False)
+
+    def wait(self) -> None:
+        """Raises the statement's error, and again each time: the input might swallow it once."""
+        if self._in_flight:
+            self._in_flight.result()
+
+    def _check_savepoints(self) -> None:
+        # Django discards the hooks of a savepoint that is rolled back.
+        if not {hook[1] for hook in self.connection.run_on_commit}.issuperset(self._witnesses):
+            raise TransactionManagementError(
+                "The input rolled back an atomic block in which it had yielded, and so undid "
+                "other calls too. Nothing was armed. Yield outside the block."
+            )
+
+    def _in_turn(self, run: Callable[..., Any], *arguments: Any) -> Any:
+        if get_ident() == self._caller:
+            self.wait()
+        return run(*arguments)

@@ -1,0 +1,82 @@
+"""PostgreSQL."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import Error, transaction
+
+from cadence_app.storage.backends import Connection, prepared, sql
+from cadence_app.storage.backends.returning import Returning, about_one
+from cadence_app.storage.backends.rows import PostgreSQLRows
+from cadence_app.storage.compiled import Row, Update, Values
+from cadence_app.storage.inserts import FIELDS, is_constant
+
+LOCK_NOT_AVAILABLE = "55P03"
+
+
+class PostgreSQL(Returning):
+    among = "{} = ANY(%s::uuid[])"
+    id_text = "{}::text"
+    count_changed = "WITH changed AS ({} RETURNING state) SELECT count(*) FROM changed WHERE {}"
+    clock = "EXTRACT(EPOCH FROM clock_timestamp())"
+    is_replica = "current_setting('transaction_read_only')::boolean"
+    rows = PostgreSQLRows()
+
+    def ids(self, ids: Sequence[str]) -> str:
+        return "{" + ",".join(ids) + "}"
+
+    def free_rows(self, table: str, where: str, limit: str | None, by: str = "wake_at") -> str:
+        # A limit the planner cannot see makes it walk the index in order. Given a number, and
+        # statistics from before a burst, it would sort every due row again for each batch.
+        first = f" ORDER BY {by} LIMIT (SELECT {limit}::integer)" if limit else ""
+        free = f"SELECT ctid FROM {table} WHERE {where}{first} FOR UPDATE SKIP LOCKED"
+        return f"ctid = ANY(ARRAY({free}))"
+
+    def select_rows(
+        self, connection: Connection, columns: Sequence[Sequence[Any]]
+    ) -> tuple[str, list[Any]]:
+        outputs, params = [], []
+        for values, name in zip(columns, sql.INSERTED, strict=True):
+            constant = is_constant(values)
+            source = "%s" if constant else "json_array_elements_text(%s::json)"
+            outputs.append(f"{source}::{FIELDS[name].cast_db_type(connection)}")
+            params.append(values[0] if constant else sql.as_json(values))
+        return f"SELECT {', '.join(outputs)}", params
+
+    def update_after(
+        self,
+        connection: Connection,
+        statement: Update,
+        values: Values,
+        first: Update,
+        given: Values,
+    ) -> tuple[list[Row], int | None]:
+        one_first, one = about_one(given), about_one(values)
+        head, tail = first.compiled(connection, one_first), statement.compiled(connection, one)
+        text = f"WITH head AS ({head.text}) {tail.text}, (SELECT count(*) FROM head)"
+        params = self.bind(head, given) + self.bind(tail, values)
+        rows = self.execute(connection, text, params, hot=one_first and one)
+        return [row[:-1] for row in rows], rows[0][-1] if rows else None
+
+    def for_reuse(self, connection: Connection, text: str) -> str:
+        return prepared.text_for(connection, text)
+
+    @contextmanager
+    def nowait(self, connection: Connection) -> Iterator[None]:
+        outermost = not connection.in_atomic_block
+        with transaction.atomic(connection.alias):
+            if outermost:
+                # Under deadlock_timeout (1 s), so that in a deadlock we give way, not the caller.
+                self.execute(connection, "SET LOCAL lock_timeout = '100ms'", fetch=False)
+            yield
+
+    def is_clash(self, error: Error) -> bool:
+        cause = error.__cause__  # psycopg 2 has the second name for it.
+        code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+        return code == LOCK_NOT_AVAILABLE or super().is_clash(error)
+
+    def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        # Celery closes Django's pool after each task. Conditional updates rely on READ COMMITTED.
+        kept = {k: v for k, v in options.items() if k not in ("pool", "isolation_level")}
+        return {"connect_timeout": 5, "tcp_user_timeout": 15_000} | kept

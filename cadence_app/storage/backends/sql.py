@@ -1,0 +1,177 @@
+"""What the SQL stores share: turning rules into text, and running it."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import compress
+from typing import Any, NamedTuple
+
+from django.db import connections, transaction
+from django.db.models import F, OuterRef, Q, Subquery, sql
+from django.db.models.lookups import IsNull
+
+from cadence_app.models.call import DelayedCall
+from cadence_app.models.states import Lane
+from cadence_app.storage.backends import Connection
+from cadence_app.storage.backends.base import Backend, Bulk, T
+from cadence_app.storage.backends.pipeline import Pipeline
+from cadence_app.storage.compiled import LISTS, Param, Row, Values
+from cadence_app.storage.inserts import FIELDS, FILLED, NewCall
+from cadence_app.storage.transitions import Change
+
+#: The columns of an INSERT, in order.
+INSERTED = (*FILLED, *NewCall._fields)
+
+
+class Sql(NamedTuple):
+    text: str
+    names: tuple[str, ...]
+
+
+def literal(value: Any) -> str:
+    """SQL for one of the constants in a rule. Users' values are always parameters."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int):
+        return str(int(value))
+    if isinstance(value, str) and value.isalpha():
+        return f"'{value}'"
+    raise TypeError(f"{value!r} must be passed to the statement as a parameter.")
+
+
+def as_json(values: Any) -> str:
+    return json.dumps(values, ensure_ascii=False, separators=(",", ":"))
+
+
+def _inline(text: str, params: Sequence[Any]) -> Sql:
+    parts = tuple("%s" if isinstance(param, Param) else literal(param) for param in params)
+    return Sql(text % parts, tuple(param.name for param in params if isinstance(param, Param)))
+
+
+def table(connection: Connection) -> str:
+    return connection.ops.quote_name(DelayedCall._meta.db_table)
+
+
+def column(connection: Connection, name: str) -> str:
+    return connection.ops.quote_name(FIELDS[name].column)
+
+
+def assignments(connection: Connection, columns: dict[str, Any]) -> Sql:
+    query = sql.UpdateQuery(DelayedCall)
+    query.add_update_values(columns)
+    text, params = query.get_compiler(connection=connection).as_sql()
+    return _inline(text.partition(" SET ")[2], params)
+
+
+def expressions(connection: Connection, *sources: Any) -> Sql:
+    query = sql.Query(DelayedCall)
+    compiler = query.get_compiler(connection=connection)
+    parts = [
+        compiler.compile((F(each) if isinstance(each, str) else each).resolve_expression(query))
+        for each in sources
+    ]
+    return _inline(", ".join(text for text, _ in parts), [p for _, ps in parts for p in ps])
+
+
+def _is_free(lane: Lane) -> Q:
+    """Not NOT EXISTS, which MariaDB may answer by first reading every call that has a key."""
+    there = DelayedCall.objects.filter(lane=lane, slot=OuterRef("slot")).values("lane")[:1]
+    return Q(slot__isnull=True) | Q(IsNull(Subquery(there), True))
+
+
+def condition(connection: Connection, change: Change) -> Sql:
+    if change.free_lane is None:
+        return expressions(connection, change.where)
+    return expressions(connection, change.where & _is_free(change.free_lane))
+
+
+def insert_into(connection: Connection) -> str:
+    columns = ", ".join(column(connection, name) for name in INSERTED)
+    return f"INSERT INTO {table(connection)} ({columns})"
+
+
+@cache
+def _one_row(using: str, tail: str, *given: bool) -> str:
+    values = [*map(literal, FILLED.values()), *("%s" if each else "NULL" for each in given)]
+    return f"{insert_into(connections[using])} VALUES ({', '.join(values)}){tail}"
+
+
+def one_row(connection: Connection, new: NewCall, tail: str = "") -> tuple[str, list[Any]]:
+    """Half of a call's columns are usually NULL, and each parameter costs time at both ends."""
+    given = [value is not None for value in new]
+    return _one_row(connection.alias, tail, *given), list(compress(new, given))
+
+
+def by_column(calls: Sequence[NewCall]) -> list[Sequence[Any]]:
+    """The values of each of `INSERTED`."""
+    return [*((value,) for value in FILLED.values()), *zip(*calls, strict=True)]
+
+
+class SqlBackend(Backend):
+    #: SQL for the database's own time, in seconds since the epoch.
+    clock: str
+    #: SQL that is true on a copy that cannot be written.
+    is_replica: str
+
+    @abstractmethod
+    def ids(self, ids: Sequence[str]) -> Any:
+        """The one parameter of `among`."""
+
+    def bind(self, statement: Sql, values: Values) -> list[Any]:
+        if "id" in statement.names:
+            values = {**values, "id": values["ids"][0].replace("-", "")}
+        return [self.ids(values[n]) if n in LISTS else values[n] for n in statement.names]
+
+    def execute(
+        self,
+        connection: Connection,
+        text: str,
+        params: Sequence[Any] = (),
+        hot: bool = False,
+        fetch: bool = True,
+    ) -> list[Row]:
+        """`hot` marks a statement about one call, which may be run very often."""
+        with connection.cursor() as cursor:
+            try:
+                cursor.execute(self.for_reuse(connection, text) if hot else text, params)
+            except Exception:
+                # As the ORM does: the enclosing atomic block cannot be committed any more.
+                connection.needs_rollback |= connection.in_atomic_block
+                raise
+
+            return list(cursor.fetchall()) if fetch else []
+
+    def for_reuse(self, connection: Connection, text: str) -> str:
+        """The statement, or a cheaper way to run it again."""
+        return text
+
+    @contextmanager
+    def bulk(self, connection: Connection) -> Iterator[Bulk]:
+        with transaction.atomic(connection.alias), Pipeline(connection, self.execute) as overlap:
+            yield overlap
+
+    def unblocked(self, using: str) -> Q:
+        return _is_free(Lane.RUNNING)
+
+    @contextmanager
+    def nowait(self, connection: Connection) -> Iterator[None]:
+        with transaction.atomic(connection.alias):
+            yield
+
+    def atomically(self, connection: Connection, work: Callable[[], T]) -> T:
+        with transaction.atomic(connection.alias):
+            return work()
+
+    def now(self, connection: Connection) -> float:
+        return float(self.execute(connection, f"SELECT {self.clock}")[0][0])
+
+    def holds_calls(self, connection: Connection) -> bool:
+        if connection.connection and not connection.in_atomic_block and not connection.is_usable():
+            connection.close()
+        if DelayedCall._meta.db_table not in connection.introspection.table_names():
+            return False
+        return not self.execute(connection, f"SELECT {self.is_replica}")[0][0]

@@ -1,0 +1,91 @@
+"""Stores that have no UPDATE ... RETURNING: they find ids first, and then change those rows."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from cadence_app.storage import transitions
+from cadence_app.storage.backends import Connection
+from cadence_app.storage.backends.base import Backend
+from cadence_app.storage.compiled import Among, IdText, Param, Row, Update, Values
+from cadence_app.storage.inserts import SURVIVOR, Meanwhile, NewCall, OnConflict
+
+T = TypeVar("T")
+_SURVIVOR = (*SURVIVOR, transitions.keep_until())
+
+#: What a new call does to the one that waits under its key. Each takes the new call's columns.
+CLASH = {
+    "replace": Update(
+        lambda slot: transitions.replace(Param).only(slot=slot), returning=_SURVIVOR, one_row=True
+    ),
+    "keep": Update(
+        lambda slot: transitions.keep(Param).only(slot=slot), returning=_SURVIVOR, one_row=True
+    ),
+}
+KEEP_MANY = Update(
+    lambda slots: transitions.keep(Param).only(Among(slots, "slot")),
+    returning=[IdText("slot"), transitions.keep_until()],
+)
+
+
+def pieces[T](items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Stepwise(Backend):
+    @abstractmethod
+    def candidates(
+        self, connection: Connection, statement: Update, values: Values, skip: int, limit: int
+    ) -> list[str]:
+        """The ids that match just now, read without locks. Only `limited` ones are paged."""
+
+    @abstractmethod
+    def change(
+        self, connection: Connection, statement: Update, values: Values, ids: Sequence[str]
+    ) -> list[Row]:
+        """Change those of the rows that still match."""
+
+    @abstractmethod
+    def add(self, connection: Connection, calls: Sequence[NewCall], meanwhile: Meanwhile) -> None:
+        """Insert calls whose keys, if they have any, are free."""
+
+    @abstractmethod
+    def add_or_replace(
+        self, connection: Connection, calls: Sequence[NewCall], meanwhile: Meanwhile
+    ) -> None: ...
+
+    def update(self, connection: Connection, statement: Update, values: Values) -> list[Row]:
+        if "ids" in values:
+            return self.change(connection, statement, values, values["ids"])
+        if not statement.limited:
+            ids = self.candidates(connection, statement, values, 0, 0)
+            return self.change(connection, statement, values, ids)
+        rows: list[Row] = []
+        passed = 0
+        while wanted := values["limit"] - len(rows):
+            ids = self.candidates(connection, statement, values, passed, wanted)
+            changed = self.change(connection, statement, values, ids)
+            rows += changed
+            passed += len(ids) - len(changed)  # Locked, and so still at the front.
+            if len(ids) < wanted:
+                break
+        return rows
+
+    def insert_many(
+        self,
+        connection: Connection,
+        calls: Sequence[NewCall],
+        on_conflict: OnConflict | None,
+        meanwhile: Meanwhile,
+    ) -> list[Row]:
+        if on_conflict is None:
+            self.add(connection, calls, meanwhile)
+            return []
+        if on_conflict == "replace":
+            self.add_or_replace(connection, calls, meanwhile)
+            return []
+        kept = self.update(connection, KEEP_MANY, {"slots": [call.slot for call in calls]})
+        taken = {slot.replace("-", "") for slot, _ in kept}
+        if fresh := [call for call in calls if call.slot not in taken]:
+            self.add(connection, fresh, meanwhile)
+        return kept

@@ -1,0 +1,58 @@
+"""Every cancel goes through here, so that each is told of once it is committed."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from django.db import connections
+
+from cadence_app.core import clock, events
+from cadence_app.models.states import State
+from cadence_app.storage import statements
+from cadence_app.storage.backends import after_commit, get_backend, public
+from cadence_app.storage.compiled import Row, Update
+from cadence_app.storage.selection import Calls
+
+KIND = State.CANCELLED.value
+PAGE = 50_000
+
+
+def by(statement: Update, using: str, **which: Any) -> list[str]:
+    """Returns the state that each live call is left in."""
+    rows = statement(using, now=clock.now(), **which)
+    if events.has_listeners(KIND) and (cancelled := [row for row in rows if row[-1] == KIND]):
+        after_commit(
+            connections[using], partial(events.ended, KIND, public(using), cancelled, None)
+        )
+    return [row[-1] for row in rows]
+
+
+def if_waiting(using: str, call_id: str) -> bool:
+    if events.has_listeners(KIND):
+        return bool(by(statements.cancel_waiting, using, ids=[call_id]))
+    return statements.cancel_waiting.on(using, call_id, now=clock.now())
+
+
+def every(calls: Calls) -> int:
+    """Cancel a queryset's waiting calls and count them, and halt its running ones.
+
+    There may be more than fit in memory, so they are found again by the instant of their end.
+    """
+    connection, now = connections[calls.db], clock.now()
+    if not events.has_listeners(KIND):
+        return get_backend(connection).cancel(calls, now)
+    these = calls.model.objects.using(calls.db).filter(finished_at=now, state=KIND)
+    earlier = set(these.values_list("pk", flat=True))  # Under a clock that a test has stopped.
+    if count := get_backend(connection).cancel(calls, now):
+        after_commit(connection, lambda: events.ended(KIND, calls.db, _about(these, earlier), None))
+    return count
+
+
+def _about(calls: Calls, but: set[Any]) -> Iterator[Row]:
+    """Page by page: receivers use the connection in between, so no cursor may stay open."""
+    rows = rest = calls.order_by("pk").values_list("pk", "task", "due_at", "attempt")
+    while page := list(rest[:PAGE]):
+        for pk, task, due_at, attempt in page:
+            if pk not in but:
+                yield str(pk), task, clock.instant(due_at), attempt
+        rest = rows.filter(pk__gt=page[-1][0]) if len(page) == PAGE else rows.none()

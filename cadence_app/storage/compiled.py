@@ -1,0 +1,114 @@
+"""A rule from `transitions` as a statement, which a store compiles once and then runs cheaply."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from django.db import connections
+from django.db.models import BigIntegerField, F, Func, Lookup, TextField, Value
+
+from cadence_app.storage.backends import Connection, get_backend
+from cadence_app.storage.transitions import Change
+
+Row = tuple[Any, ...]
+Values = Mapping[str, Any]
+
+#: The arguments that take a list of UUIDs, as text with or without dashes.
+LISTS = ("ids", "slots")
+
+
+class Param(Value):
+    """A value that is supplied, by name, each time the statement runs."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(None, output_field=BigIntegerField())
+        self.name = name
+
+    def as_sql(self, compiler: Any, connection: Connection) -> Any:
+        return "%s", [self]
+
+    def as_mql(self, compiler: Any, connection: Connection, as_expr: bool = False) -> Any:
+        # In an expression, text that begins with a dollar sign would name a field.
+        return {"$literal": self} if as_expr else self
+
+
+class Among(Lookup):
+    """The call's id, or another UUID column, is one of those supplied.
+
+    Were it not a lookup, Django would compare it with TRUE on MySQL, and no index could serve.
+    """
+
+    def __init__(self, ids: Param, column: str = "id") -> None:
+        super().__init__(F(column), ids)
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        column, ids = self.lhs, self.rhs
+        template = get_backend(connection).among if ids.name in LISTS else "{} = %s"
+        return template.format(compiler.compile(column)[0]), [ids]
+
+
+def dashed(digits: str) -> str:
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+class IdText(Func):
+    """A UUID column as `str(uuid)` would write it, which is how Celery and statements take ids."""
+
+    def __init__(self, column: str) -> None:
+        super().__init__(column, output_field=TextField())
+        self.column = column
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        column = compiler.compile(self.get_source_expressions()[0])[0]
+        return get_backend(connection).id_text.format(column), []
+
+
+class Update:
+    """Call it with a database alias and the rule's arguments by name.
+
+    With `skip_locked` it passes over rows that another transaction holds. With `limited` it also
+    takes a `limit`, and changes the rows that wake first. `one_row` says that no two can match.
+    """
+
+    def __init__(
+        self,
+        rule: Callable[..., Change],
+        *,
+        returning: Sequence[Any] = ("id",),
+        skip_locked: bool = False,
+        limited: bool = False,
+        one_row: bool = False,
+    ) -> None:
+        self.rule, self.returning, self.one_row = rule, returning, one_row
+        self.skip_locked, self.limited = skip_locked or limited, limited
+        self._compiled: dict[Any, Any] = {}
+
+    def __call__(self, using: str, /, **values: Any) -> list[Row]:
+        connection = connections[using]
+        return get_backend(connection).update(connection, self, values)
+
+    def on(self, using: str, call_id: str, /, **values: Any) -> bool:
+        """Run it on one call, and say only whether it changed, which some stores learn sooner."""
+        connection = connections[using]
+        return get_backend(connection).update_one(connection, self, {**values, "ids": [call_id]})
+
+    def after(
+        self, using: str, values: Values, first: Update, given: Values
+    ) -> tuple[list[Row], int | None]:
+        """Run `first` and then this, in one round trip or one commit where the database can.
+
+        Returns this statement's rows, and how many rows `first` changed if that is known.
+        """
+        connection = connections[using]
+        return get_backend(connection).update_after(connection, self, values, first, given)
+
+    def change(self, one_id: bool = False) -> Change:
+        """The rule with a placeholder for each argument."""
+        names = inspect.signature(self.rule).parameters
+        return self.rule(*(Param("id" if one_id and name == "ids" else name) for name in names))
+
+    def compiled(self, connection: Connection, one_id: bool = False) -> Any:
+        variant = connection.vendor, one_id
+        if variant not in self._compiled:
+            self._compiled[variant] = get_backend(connection).compile(connection, self, one_id)
+        return self._compiled[variant]

@@ -1,0 +1,74 @@
+"""Which databases hold calls."""
+
+import logging
+import time
+from functools import lru_cache
+from typing import NamedTuple
+
+from django.db import Error, connections, router
+
+from cadence_app.brokers import memory
+from cadence_app.core.conf import conf
+from cadence_app.core.errors import InvalidCall
+from cadence_app.models import DelayedCall
+from cadence_app.storage.backends import BACKENDS, get_backend
+
+log = logging.getLogger("cadence_app.databases")
+
+LOOK_AGAIN_SECONDS = 60
+
+
+def alias_for(using: str | None) -> str:
+    """Where a caller's call is stored."""
+    alias = using or router.db_for_write(DelayedCall)
+    swept = conf().databases or connections.settings
+    if alias not in swept:
+        raise InvalidCall(
+            f"Calls cannot be kept in the database {alias!r}: no sweep looks there. "
+            f"Use one of {', '.join(swept)}."
+        )
+    return alias
+
+
+class Survey(NamedTuple):
+    aliases: tuple[str, ...]
+    #: The databases that could not be asked whether they hold calls, each with the error.
+    silent: dict[str, str]
+
+
+def aliases() -> tuple[str, ...]:
+    """Every database that a call may have been armed in."""
+    return survey().aliases
+
+
+def survey() -> Survey:
+    if listed := conf().databases:
+        return Survey(listed, {})
+    main = router.db_for_write(DelayedCall)
+    if memory.timeline_broker:
+        return _survey.__wrapped__(main, 0)
+    return _survey(main, int(time.monotonic()) // LOOK_AGAIN_SECONDS)
+
+
+@lru_cache(maxsize=1)
+def _survey(main: str, _period: int) -> Survey:
+    found, silent = [main], {}
+    for alias in connections:
+        try:
+            if alias != main and _holds_calls(alias):
+                found.append(alias)
+        except Error as error:
+            silent[alias] = repr(error)
+            log.warning("Cannot tell whether the database %r holds calls: %r", alias, error)
+        except AssertionError, RuntimeError:
+            pass  # How Django's and pytest's tests forbid the databases that they do not name.
+    return Survey(tuple(found), silent)
+
+
+def _holds_calls(alias: str) -> bool:
+    connection = connections[alias]
+    if connection.vendor not in BACKENDS or connection.settings_dict["TEST"]["MIRROR"]:
+        return False
+    return router.allow_migrate_model(alias, DelayedCall) and get_backend(connection).holds_calls(
+        connection
+    )

@@ -1,0 +1,176 @@
+"""The transitions on hot paths, as statements that are compiled once."""
+
+from typing import Any, NamedTuple
+
+from django.db import connections
+from django.db.models import Case, When
+
+from cadence_app.models.states import State
+from cadence_app.storage import transitions as rules
+from cadence_app.storage.backends import get_backend
+from cadence_app.storage.compiled import Among, IdText, Param, Update
+
+ID = IdText("id")
+#: What `events` needs to know of a call that has ended.
+ABOUT = (ID, "task", "due_at", "attempt")
+
+#: A claim leaves larger payloads to be read one at a time, so that a batch fits in memory.
+INLINE_PAYLOAD = 16_384
+
+
+class Claimed(NamedTuple):
+    id: str
+    version: int
+    task: str
+    queue: str
+    options: str | None
+    remote: bool
+    due_at: int
+    start_by: int
+    attempt: int
+    retries: int
+    size: int
+    context: str | None
+    payload: str | None
+
+
+class Started(NamedTuple):
+    id: str
+    due_at: int
+    attempt: int
+    start_by: int
+    slot: str | None
+    trail: str | None
+    occurs_at: int | None
+    context: str | None
+    trace: str | None
+    #: Only where the message does not carry the arguments.
+    payload: str | None = None
+
+    @property
+    def own_time(self) -> int:
+        """An occurrence must know which one it is, even on a retry."""
+        return self.occurs_at or self.due_at
+
+
+def _columns(row: Any, **special: Any) -> list[Any]:
+    return [({"id": ID} | special).get(name, name) for name in row._fields]
+
+
+CLAIMED = _columns(
+    Claimed,
+    start_by=rules.start_by(),
+    payload=Case(When(size__lte=INLINE_PAYLOAD, then="payload")),
+)
+STARTED = _columns(Started, start_by=rules.start_by(first_attempt=1), slot=IdText("slot"))
+
+# The caller's side. These wait for locks, as the answer must be the truth.
+
+_LEFT = (*ABOUT, "state")
+cancel_waiting = Update(lambda now, ids: rules.cancel(now).only(Among(ids)), returning=_LEFT)
+cancel_id = Update(lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), returning=_LEFT)
+cancel_slot = Update(lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=_LEFT)
+cancel_slots = Update(
+    lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")), returning=_LEFT
+)
+expire = Update(lambda at, slots: rules.expire(at).only(Among(slots, "slot")))
+reschedule_id = Update(lambda due, ids: rules.reschedule(due).only(Among(ids)), returning=["state"])
+reschedule_slot = Update(
+    lambda due, slot: rules.reschedule(due).only(slot=slot), returning=[ID], one_row=True
+)
+replay = Update(lambda now, ids: rules.replay(now).only(Among(ids)), returning=["attempt"])
+
+# The sweep's side. These, and the worker's, never wait for a caller's open transaction.
+
+claim_due = Update(
+    lambda now, grace, home, region, until: rules.claim(now, grace, home).only(
+        region=region, wake_at__lte=until
+    ),
+    returning=CLAIMED,
+    limited=True,
+)
+claim_ids = Update(
+    lambda now, grace, home, region, ids, until: rules.claim(now, grace, home).only(
+        Among(ids), region=region, due_at__lte=until
+    ),
+    returning=CLAIMED,
+    skip_locked=True,
+)
+probe = Update(
+    lambda now, grace, home, region, queue: rules.probe(now, grace, home).only(
+        region=region, queue=queue
+    ),
+    returning=CLAIMED,
+    limited=True,
+)
+release = Update(lambda ids: rules.release().only(Among(ids)), returning=[ID], skip_locked=True)
+give_back = Update(lambda ids, region: rules.give_back(region).only(Among(ids)), skip_locked=True)
+release_lost = Update(
+    lambda region, queue, before: rules.release().only(
+        state=State.SENT, region=region, queue=queue, wake_at__lte=before
+    ),
+    limited=True,
+)
+release_queued = Update(
+    lambda slots, until: rules.release().only(Among(slots, "slot"), due_at__lte=until),
+    returning=[ID],
+    skip_locked=True,
+)
+postpone = Update(
+    lambda ids, wake_at: rules.postpone(wake_at).only(Among(ids), state=State.SENT),
+    skip_locked=True,
+)
+reroute = Update(lambda ids, queue: rules.reroute(queue).only(Among(ids)), skip_locked=True)
+bounce = Update(
+    lambda ids, version, wake_at: rules.bounce(wake_at).only(Among(ids), version=version),
+    skip_locked=True,
+)
+drop = Update(
+    lambda now, ids: rules.drop(now).only(Among(ids)),
+    returning=ABOUT,
+    skip_locked=True,
+)
+reject = Update(
+    lambda now, reason, ids, version: rules.reject(now, reason).only(Among(ids), version=version),
+    returning=ABOUT,
+    skip_locked=True,
+)
+supersede = Update(
+    lambda now, since, reason, ids: rules.supersede(now, since, reason).only(Among(ids)),
+    returning=ABOUT,
+    skip_locked=True,
+)
+suspect = Update(
+    lambda now, look_again, region: rules.suspect(now, look_again).only(region=region),
+    skip_locked=True,
+)
+
+# The worker's side.
+
+
+def _start(version: Any, now: Any, lease_end: Any, worker: Any, shared: Any, ids: Any) -> Any:
+    return rules.start(version, now, lease_end, worker, shared).only(Among(ids))
+
+
+start = Update(_start, returning=STARTED[:-1], skip_locked=True)
+start_with_payload = Update(_start, returning=STARTED, skip_locked=True)
+renew = Update(
+    lambda lease_end, ids, version: rules.renew(lease_end).only(Among(ids), version=version),
+    skip_locked=True,
+)
+drop_started = Update(
+    lambda now, ids, version: rules.drop_started(now).only(Among(ids), version=version),
+    returning=ABOUT,
+)
+finish = Update(
+    lambda now, ids, version: rules.succeed(now).only(Among(ids), version=version),
+    returning=[IdText("slot")],
+    skip_locked=True,
+)
+give_up = Update(lambda ids: rules.give_up(Param).only(Among(ids)), skip_locked=True)
+retry = Update(lambda ids: rules.retry(Param).only(Among(ids)), skip_locked=True)
+
+
+def delete_finished(using: str, before: int, limit: int) -> int:
+    connection = connections[using]
+    return get_backend(connection).delete_finished(connection, before, limit)

@@ -1,0 +1,236 @@
+"""Every way a call can change, each as a conditional update.
+
+A rule takes plain values or placeholders alike, so the same rule serves a queryset of any size
+and a statement compiled once.
+
+    pending ⇄ sent ─▶ running ─▶ done | refused | failed
+    pending or sent ─▶ cancelled | dropped          running ─▶ pending
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from django.db.models import BigIntegerField, Case, ExpressionWrapper, F, Q, Value, When
+from django.db.models.functions import Coalesce, Greatest, Least
+from django.db.models.lookups import GreaterThanOrEqual, LessThan
+
+from cadence_app.models.states import REPLAYABLE, Lane, State
+
+INTEGER: Any = BigIntegerField()
+NEVER = Value(2**62, output_field=INTEGER)
+IS_WAITING = Q(lane=Lane.WAITING)
+IS_RUNNING = Q(lane=Lane.RUNNING)
+IS_LIVE = Q(lane__gte=Lane.WAITING)
+NEXT_VERSION = F("version") + 1
+UNTRIED = {"attempt": 0, "failures": 0, "retries": 0, "bounces": 0, "halted": False}
+
+
+class Change(NamedTuple):
+    where: Q
+    set: dict[str, Any]
+    #: If the call has a key, no call under that key may be in this lane.
+    free_lane: Lane | None = None
+
+    def only(self, *conditions: Any, **lookups: Any) -> Change:
+        return self._replace(where=self.where & Q(*conditions, **lookups))
+
+
+def _plus(left: Any, right: Any) -> Any:
+    return ExpressionWrapper(left + right, output_field=INTEGER)
+
+
+def _either(condition: Q, then: Any, otherwise: Any) -> Case:
+    # A bare int would be bound as 32 bits.
+    then = Value(then, output_field=INTEGER) if isinstance(then, int) else then
+    return Case(When(condition, then=then), default=otherwise, output_field=INTEGER)
+
+
+def start_by(first_attempt: int = 0) -> Coalesce:
+    """The last instant at which a call may start. `overdue` bounds the first start only."""
+    expiry = Coalesce("expires_at", NEVER, output_field=INTEGER)
+    bound = Least(_plus(F("due_at"), F("overdue")), expiry, output_field=INTEGER)
+    return Coalesce(_either(Q(attempt=first_attempt), bound, None), expiry, output_field=INTEGER)
+
+
+def _pending(due: Any) -> dict[str, Any]:
+    """A new version makes every message sent so far stale."""
+    return {
+        "state": State.PENDING,
+        "lane": Lane.WAITING,
+        "version": NEXT_VERSION,
+        "due_at": due,
+        "wake_at": due,
+    }
+
+
+def _finished(state: Any, now: Any) -> dict[str, Any]:
+    return {"state": state, "lane": None, "wake_at": None, "finished_at": now}
+
+
+# The caller's side.
+
+REPLACED = (
+    *("task", "queue", "payload", "size", "shape", "options", "remote", "region", "overdue"),
+    *("expires_at", "max_wait", "max_attempts", "backoff", "parent_id", "trail"),
+    *("context", "trace"),
+)
+
+
+def replace(new: Callable[[str], Any]) -> Change:
+    """Give a waiting call the columns of a `new` one. Over a retry, it begins afresh."""
+    armed_at = _either(Q(attempt=0), F("armed_at"), new("armed_at"))
+    limit = _plus(armed_at, Coalesce(new("max_wait"), NEVER, output_field=INTEGER))
+    # Never into the past, where `overdue` would count lateness from before this arming.
+    limit_or_now = Greatest(limit, new("armed_at"), output_field=INTEGER)
+    due = Least(new("due_at"), limit_or_now, output_field=INTEGER)
+    columns = {name: new(name) for name in REPLACED}
+    fresh = {"armed_at": armed_at, "started_at": None, "reason": None, "traceback": None}
+    return Change(IS_WAITING, columns | fresh | UNTRIED | _pending(due) | keep(new).set)
+
+
+def keep(new: Callable[[str], Any]) -> Change:
+    """The write locks the kept call until the caller commits, so it cannot run on old data."""
+    return Change(IS_WAITING, {"armings": F("armings") + 1})
+
+
+def keep_until() -> Case:
+    """After this instant a newer call replaces it even under `keep`, or else nothing might run.
+
+    That is at once for a retry, and otherwise when it can only be dropped.
+    """
+    return _either(Q(attempt=0), start_by(), Value(-NEVER.value, output_field=INTEGER))
+
+
+def cancel(now: Any) -> Change:
+    return Change(IS_WAITING, _finished(State.CANCELLED, now))
+
+
+def cancel_or_halt(now: Any) -> Change:
+    """`cancel`, and no retry for a running call, in one step that a start cannot slip through."""
+    cancelled = cancel(now)
+    columns = {
+        name: _either(cancelled.where, Value(value) if name == "state" else value, F(name))
+        for name, value in cancelled.set.items()
+    }
+    return Change(IS_LIVE, columns | {"halted": True})
+
+
+def reschedule(due: Any) -> Change:
+    return Change(IS_WAITING, _pending(due))
+
+
+def expire(at: Any) -> Change:
+    return Change(IS_LIVE, {"expires_at": at})
+
+
+def replay(now: Any) -> Change:
+    unexpired = Q(expires_at__isnull=True) | Q(expires_at__gte=now)
+    cleared = {"finished_at": None, "reason": None}
+    columns = _pending(now) | UNTRIED | cleared
+    return Change(Q(state__in=REPLAYABLE) & unexpired, columns, free_lane=Lane.WAITING)
+
+
+# The sweep's side.
+
+
+def claim(now: Any, grace: Any, home: Any) -> Change:
+    wake_at = _plus(Greatest("due_at", now, output_field=INTEGER), grace)
+    return Change(Q(state=State.PENDING), {"state": State.SENT, "wake_at": wake_at, "region": home})
+
+
+def probe(now: Any, grace: Any, home: Any) -> Change:
+    """The version stays, so that whichever copy arrives first starts the call."""
+    late = Q(state=State.SENT, wake_at__lte=now)
+    return Change(late, claim(now, grace, home).set, free_lane=Lane.RUNNING)
+
+
+def release() -> Change:
+    """Its message did not go out, was lost, or could not be acted on: send it again."""
+    return Change(IS_WAITING, {"state": State.PENDING, "wake_at": F("due_at")})
+
+
+def give_back(region: Any) -> Change:
+    """`release`, to the rank from which it was claimed, whose own broker may be well."""
+    return Change(IS_WAITING, release().set | {"region": region})
+
+
+def postpone(wake_at: Any) -> Change:
+    return Change(IS_WAITING, {"state": State.PENDING, "wake_at": wake_at})
+
+
+def reroute(queue: Any) -> Change:
+    return Change(Q(state=State.SENT), {"queue": queue})
+
+
+def bounce(wake_at: Any) -> Change:
+    return Change(IS_WAITING, postpone(wake_at).set | {"bounces": F("bounces") + 1})
+
+
+def drop(now: Any) -> Change:
+    return Change(IS_WAITING & Q(LessThan(start_by(), now)), _finished(State.DROPPED, now))
+
+
+def reject(now: Any, reason: Any) -> Change:
+    """It cannot be sent, or no worker knows its task."""
+    return Change(IS_WAITING, _finished(State.FAILED, now) | {"reason": reason})
+
+
+def supersede(now: Any, since: Any, reason: Any) -> Change:
+    """An occurrence, or its retry, that would start no sooner than the next one."""
+    why = Coalesce("reason", reason, output_field=INTEGER)
+    return reject(now, why).only(due_at__gte=since)
+
+
+def suspect(now: Any, look_again: Any) -> Change:
+    expired = Q(state=State.RUNNING, wake_at__lte=now, suspect=False)
+    return Change(expired, {"suspect": True, "wake_at": look_again})
+
+
+# The worker's side.
+
+
+def start(version: Any, now: Any, lease_end: Any, worker: Any, shared: Any) -> Change:
+    in_time = Q(GreaterThanOrEqual(start_by(), now), due_at__lte=now)
+    columns = {
+        "state": State.RUNNING,
+        "lane": Lane.RUNNING,
+        "attempt": F("attempt") + 1,
+        "started_at": now,
+        "worker": worker,
+        "shared": shared,
+    }
+    where = IS_WAITING & Q(version=version) & in_time
+    return Change(where, columns | renew(lease_end).set, free_lane=Lane.RUNNING)
+
+
+def drop_started(now: Any) -> Change:
+    """Its time ran out while its start was being written, so the task was not called."""
+    return Change(IS_RUNNING, _finished(State.DROPPED, now) | {"attempt": F("attempt") - 1})
+
+
+def renew(lease_end: Any) -> Change:
+    return Change(IS_RUNNING, {"wake_at": lease_end, "suspect": False})
+
+
+def succeed(now: Any) -> Change:
+    return Change(IS_RUNNING, _finished(State.DONE, now) | {"reason": None, "traceback": None})
+
+
+#: What `retry()` may change about the next attempt.
+RETRIED = ("retries", "payload", "size", "shape", "options")
+
+
+def _ended(given: Callable[[str], Any], columns: dict[str, Any]) -> Change:
+    """The outcome was decided from the row as it was read, so it must still be so."""
+    read = {name: given(name) for name in ("version", "halted", "wake_at")}
+    record = {name: given(name) for name in ("reason", "traceback", "failures", "history")}
+    return Change(IS_RUNNING & Q(**read), columns | record)
+
+
+def give_up(given: Callable[[str], Any]) -> Change:
+    return _ended(given, _finished(given("state"), given("now")))
+
+
+def retry(given: Callable[[str], Any]) -> Change:
+    changed = {name: Coalesce(given(name), name, output_field=INTEGER) for name in RETRIED}
+    return _ended(given, _pending(given("due")) | changed)._replace(free_lane=Lane.WAITING)

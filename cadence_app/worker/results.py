@@ -1,0 +1,63 @@
+"""What each way of leaving a task means for its call."""
+
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from celery import Task
+from celery.exceptions import Ignore, Reject, Retry
+from celery.utils.time import maybe_make_aware
+
+from cadence_app.celeryapp import payload, registry
+from cadence_app.core import clock
+from cadence_app.core.errors import InvalidCall, Refused
+from cadence_app.models import State
+from cadence_app.storage.attempts import AttemptResult
+
+#: What Celery calls once the task has returned.
+AFTER_SUCCESS = ("mark_as_done", "_dispatch_callbacks_and_chain")
+
+
+def describe(error: BaseException) -> str:
+    text = traceback.TracebackException.from_exception(error, limit=0, lookup_lines=False)
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def failure(error: BaseException, state: State = State.PENDING) -> AttemptResult:
+    if isinstance(error, Refused):
+        return AttemptResult(State.REFUSED, str(error.reason))
+    return AttemptResult(state, describe(error), "".join(traceback.format_exception(error)))
+
+
+def of_error(error: BaseException, celery_decides: bool) -> AttemptResult | None:
+    """None for a success. If `celery_decides`, it has already declined to retry."""
+    if isinstance(error, Ignore) and not isinstance(error, Refused):
+        return None  # Also how `replace()` leaves a task.
+    if isinstance(error, Reject):
+        return failure(error, State.PENDING if error.requeue else State.FAILED)
+    if any(at.name in AFTER_SUCCESS for at in traceback.extract_tb(error.__traceback__, limit=2)):
+        return failure(error, State.DONE)  # The work is done; only its result is lost.
+    final = celery_decides and isinstance(error, Exception)
+    return failure(error, State.FAILED if final else State.PENDING)
+
+
+def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any]) -> AttemptResult:
+    """`changed` are the options given to `retry()`."""
+    signature, options = retry.sig, retry.sig.options
+    if options["eta"]:
+        due = clock.instant(maybe_make_aware(options["eta"], task.app.timezone))
+    else:
+        due = clock.now() + int((options["countdown"] or 0) * clock.SECOND)
+    columns: dict[str, Any] = {"retries": options["retries"]}
+    try:
+        if not registry.batch_size(task):
+            args, kwargs = signature.args, signature.kwargs
+            text = payload.encoder(task)(args, kwargs)
+            shape = registry.shape(len(args), *kwargs)
+            columns |= {"payload": text, "size": len(text), "shape": shape}
+        overrides = payload.encode_options({**changed, "expires": None})
+    except InvalidCall as error:
+        return failure(error, State.FAILED)
+    ending = failure(retry.exc) if retry.exc else AttemptResult(State.PENDING, "Retry")
+    due = min(due, clock.LATEST)
+    return ending._replace(state=State.PENDING, due=due, columns=columns, options=overrides)
