@@ -12,6 +12,7 @@ DEBUG                   1 turns it on
 import os
 from datetime import timedelta
 from decimal import Decimal
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
@@ -36,10 +37,11 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
-    "django_celery_beat",
     "cadence_app",
     "orders",
 ]
+if find_spec("django_celery_beat"):  # The extra `beat` installs it.
+    INSTALLED_APPS.append("django_celery_beat")
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -7,7 +7,7 @@ from django.core.checks import run_checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
-from cadence_app import checks
+from cadence_app.checks import project as checks
 from tests.sample.models import Reminder
 from tests.sample.tasks import batch, note
 from tests.support import MONGODB, arm
@@ -45,11 +45,6 @@ def test_a_mistake_in_the_setting_is_an_error_with_its_fix(settings, value, word
     assert words in message
     with pytest.raises(ImproperlyConfigured):
         arm(note.s("a"))
-
-
-def test_django_celery_beat_is_required(monkeypatch):
-    monkeypatch.setattr(checks.apps, "is_installed", lambda name: name != "django_celery_beat")
-    assert [message[:12] for message in found()] == ["cadence.E002"]
 
 
 def test_celerys_stand_in_application_is_not_enough(monkeypatch):

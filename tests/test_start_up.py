@@ -10,7 +10,7 @@ import pytest
 SETTINGS = """
     from celery import Celery
 
-    INSTALLED_APPS = ["django_celery_beat", "cadence_app", "shop"]
+    INSTALLED_APPS = ["cadence_app", "shop"]
     DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
     SECRET_KEY, CELERY_BROKER_URL = "test", "memory://"
     app = Celery("shop")

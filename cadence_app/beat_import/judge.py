@@ -1,11 +1,11 @@
 """Decides what becomes of one row."""
 
-from enum import StrEnum
 from typing import NamedTuple
 
 from django.conf import settings
 from django_celery_beat.schedulers import SCHEDULE_SYNC_MAX_INTERVAL
 
+from cadence_app.beat_import.actions import Action
 from cadence_app.beat_import.policy import Policy, among
 from cadence_app.beat_import.rows import Row
 from cadence_app.beat_import.translate import due, instant, translate
@@ -13,18 +13,6 @@ from cadence_app.calls.value import Delay
 from cadence_app.core import clock
 from cadence_app.core.errors import InvalidCall
 from cadence_app.core.recurrence import NEVER
-
-
-class Action(StrEnum):
-    IMPORT = "import"
-    #: An import into another database stopped half-way.
-    FINISH = "finish"
-    #: It was imported, and has been enabled again.
-    DISABLE = "disable"
-    #: It is still live in beat.
-    LEAVE = "leave"
-    #: Beat will not send it.
-    SKIP = "skip"
 
 
 class Verdict(NamedTuple):

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from cadence_app.beat_import import apart, rows
-from cadence_app.beat_import.judge import Action, Verdict, judge, may_be_sent_at
+from cadence_app.beat_import.actions import Action
+from cadence_app.beat_import.judge import Verdict, judge, may_be_sent_at
 from cadence_app.beat_import.policy import Policy
 from cadence_app.beat_import.rows import Row
 from cadence_app.calls.bulk import delay_many

@@ -5,7 +5,6 @@ from traceback import extract_tb
 from typing import Any
 
 from celery import Celery
-from django.apps import apps
 from django.core import checks
 from django.core.checks import CheckMessage, Error
 from django.db import connections, router
@@ -28,12 +27,6 @@ def check_set_up(**_: Any) -> list[CheckMessage]:
 
 
 def _celery() -> Iterator[CheckMessage]:
-    if not apps.is_installed("django_celery_beat"):
-        yield Error(
-            "django_celery_beat is not installed.",
-            'Add "django_celery_beat" to INSTALLED_APPS, and migrate.',
-            id="cadence.E002",
-        )
     app = celery_app()
     if app.main == "default" and not app.set_as_current:
         yield Error(

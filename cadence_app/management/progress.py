@@ -1,8 +1,9 @@
 """The bar that a long command shows on a terminal, and nowhere else."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 from django.db import Error
 from tqdm import tqdm
@@ -11,9 +12,20 @@ from cadence_app.models import DelayedCall
 from cadence_app.storage import databases
 
 
-def progress(what: str, unit: str, total: Callable[[], int]) -> tqdm[NoReturn]:
+class Bar(tqdm):  # type: ignore[type-arg]  # Only its stubs are generic.
+    """A bar with a thread lock, which leaves the lock of a project's own bars as it is.
+
+    tqdm's default lock is from `multiprocessing`. Making one starts the resource tracker, a child
+    process that holds standard error open, so whoever reads it to its end would wait for ever.
+    """
+
+
+Bar.set_lock(threading.RLock())
+
+
+def progress(what: str, unit: str, total: Callable[[], int]) -> Bar:
     """On standard error, and erased at the end. `total` is asked only if the bar is shown."""
-    bar = tqdm(desc=what, unit=f" {unit}", disable=None, leave=False, dynamic_ncols=True)
+    bar = Bar(desc=what, unit=f" {unit}", disable=None, leave=False, dynamic_ncols=True)
     if not bar.disable:
         bar.reset(total())
     return bar

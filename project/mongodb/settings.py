@@ -5,7 +5,7 @@ _CONFIGS = {
     "django.contrib.admin": "project.mongodb.apps.Admin",
     "django.contrib.auth": "project.mongodb.apps.Auth",
     "django.contrib.contenttypes": "project.mongodb.apps.ContentTypes",
-    "django_celery_beat": "project.mongodb.apps.Beat",
+    "django_celery_beat": "project.mongodb.beat.Beat",
 }
 MIGRATIONS = {
     label: f"project.mongodb.migrations.{label}"

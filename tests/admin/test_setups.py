@@ -78,7 +78,7 @@ import sys, django
 from django.conf import settings
 from django.core.management import call_command
 settings.configure(
-    INSTALLED_APPS=["django_celery_beat", "cadence_app"],
+    INSTALLED_APPS=["cadence_app"],
     DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
 )
 django.setup()

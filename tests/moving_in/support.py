@@ -2,8 +2,8 @@ from io import StringIO
 
 from django.core.management import call_command
 from django.utils import timezone
-from django_celery_beat.models import ClockedSchedule, PeriodicTask
-from django_celery_beat.schedulers import ModelEntry
+lazy from django_celery_beat.models import ClockedSchedule, PeriodicTask
+lazy from django_celery_beat.schedulers import ModelEntry
 
 from project.celery import app
 from tests.support import HOUR

@@ -18,21 +18,23 @@ from tests.support import DAY, HOUR, arm
 COMMANDS = [
     (["prune"], "Pruning", "Pruned 3 call(s).\n"),
     (["sweep"], "Sweeping", "Swept 3 call(s).\n"),
-    (
+    pytest.param(
         ["import-beat", "--overdue=none", "--apply", "--summary"],
         "Importing",
         "Clocked rows: 3 imported.\n",
+        marks=pytest.mark.beat,
     ),
 ]
 
 
 @pytest.fixture(autouse=True)
-def _work(timeline, monkeypatch):
+def _work(timeline, monkeypatch, request):
     monkeypatch.setattr(tqdm, "__init__", partialmethod(tqdm.__init__, mininterval=0))
     for number in range(3):
         arm(tasks.note.s(number))
         arm(tasks.note.s(number), DAY)
-        clocked(f"row {number}", 100 * DAY)
+        if request.node.get_closest_marker("beat"):
+            clocked(f"row {number}", 100 * DAY)
     timeline.advance(HOUR)
     timeline.jump(40 * DAY)
 

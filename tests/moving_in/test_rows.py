@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 from django.core.management import CommandError
-from django_celery_beat.models import IntervalSchedule, PeriodicTask
 from kombu.utils import json
+lazy from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
 from cadence_app import cancel
 from cadence_app.core import clock
@@ -16,7 +16,7 @@ from tests.moving_in.support import apply, clocked, dry_run, enabled
 from tests.sample import tasks
 from tests.support import DAY, HOUR, MINUTE
 
-pytestmark = pytest.mark.usefixtures("timeline")
+pytestmark = [pytest.mark.beat, pytest.mark.usefixtures("timeline")]
 
 
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(timeline):

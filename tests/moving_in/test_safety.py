@@ -3,14 +3,16 @@
 from datetime import UTC, datetime
 
 import pytest
-from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
+lazy from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
 
-from cadence_app.beat_import import apart, move, rows
 from cadence_app.models import DelayedCall
 from cadence_app.testing import Timeline
 from tests.moving_in.support import apply, beat_would_send, clocked, enabled
 from tests.sample import tasks
 from tests.support import DAY, HOUR, MINUTE, together
+lazy from cadence_app.beat_import import apart, move, rows
+
+pytestmark = pytest.mark.beat
 
 FAR = datetime(2999, 1, 1, tzinfo=UTC)
 

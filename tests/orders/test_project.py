@@ -2,14 +2,16 @@
 
 import re
 from datetime import timedelta
+from importlib.util import find_spec
 
 import pytest
+from django.apps import apps
 from django.contrib.contenttypes.models import ContentType
 from django.core.management import call_command
 from django.db import IntegrityError
 from django.utils import timezone
-from django_celery_beat.models import ClockedSchedule, CrontabSchedule, PeriodicTask
-from django_celery_beat.schedulers import DatabaseScheduler
+lazy from django_celery_beat.models import ClockedSchedule, CrontabSchedule, PeriodicTask
+lazy from django_celery_beat.schedulers import DatabaseScheduler
 
 from orders.transactions import atomic
 from project.celery import app
@@ -50,7 +52,7 @@ def test_a_sqlite_url_can_change_one_option_and_keep_the_rest():
 
 @pytest.mark.django_db(databases="__all__")
 def test_the_migrations_match_the_models():
-    labels = "admin", "auth", "contenttypes", "django_celery_beat", "orders"
+    labels = {"admin", "auth", "contenttypes", "django_celery_beat", "orders"} & {*apps.app_configs}
     call_command("makemigrations", *labels, check=True, dry_run=True, verbosity=0)
 
 
@@ -65,10 +67,14 @@ def test_the_admin_has_its_styles(client):
 
 def test_every_list_and_form_of_the_admin_opens(admin_client, order):
     links = set(re.findall(r'href="(/admin/\w+/\w+/(?:add/)?)"', admin_client.get("/admin/").text))
-    assert {"/admin/auth/user/add/", "/admin/django_celery_beat/periodictask/"} < links
+    assert {"/admin/auth/user/add/", "/admin/cadence_app/delayedcall/"} < links
+    assert ("/admin/django_celery_beat/periodictask/" in links) == bool(
+        find_spec("django_celery_beat")
+    )
     assert {link for link in links if admin_client.get(link).status_code != 200} == set()
 
 
+@pytest.mark.beat
 @pytest.mark.django_db(transaction=True)
 def test_beat_follows_what_is_entered_in_the_admin(admin_client):
     ContentType.objects.clear_cache()  # The admin's log needs rows that a flush may have deleted.

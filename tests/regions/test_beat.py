@@ -4,9 +4,8 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
-from celery.beat import Scheduler
-from django_celery_beat.models import PeriodicTask
-from django_celery_beat.schedulers import DatabaseScheduler
+from django.utils.module_loading import import_string
+lazy from django_celery_beat.models import PeriodicTask
 
 from cadence_app.celeryapp.registry import SWEEP
 from cadence_app.dispatch import beat, deployments
@@ -31,8 +30,17 @@ def started(region, scheduler_class):
             finalize.cancel()
 
 
-@pytest.mark.parametrize("scheduler_class", [Scheduler, DatabaseScheduler])
-def test_each_beat_ticks_at_its_own_pace_to_its_own_queue(world, scheduler_class):
+@pytest.mark.parametrize(
+    ("path", "stored"),
+    [
+        ("celery.beat.Scheduler", False),
+        pytest.param(
+            "django_celery_beat.schedulers.DatabaseScheduler", True, marks=pytest.mark.beat
+        ),
+    ],
+)
+def test_each_beat_ticks_at_its_own_pace_to_its_own_queue(world, path, stored):
+    scheduler_class = import_string(path)
     east = world.deploy(0, DISCRETENESS=2 * SECOND, QUEUE="east")
     west = world.deploy(1, DISCRETENESS=10 * SECOND, QUEUE="west")
     with started(east, scheduler_class) as fast, started(west, scheduler_class) as slow:
@@ -42,8 +50,8 @@ def test_each_beat_ticks_at_its_own_pace_to_its_own_queue(world, scheduler_class
                     pass
                 scheduler.sync()
             world.timeline.jump(SECOND)
-            for entry in PeriodicTask.objects.filter(name=SWEEP):
-                entry.save()  # Any edit makes every beat read the table again.
+            if stored:  # Any edit makes every beat read the table again.
+                PeriodicTask.objects.get(name=SWEEP).save()
 
     for (_, ticks, address), queue, count in ((fast, "east", 20), (slow, "west", 4)):
         sent = [
@@ -52,4 +60,5 @@ def test_each_beat_ticks_at_its_own_pace_to_its_own_queue(world, scheduler_class
             if name == SWEEP
         ]
         assert Counter(sent) == {(queue, address): count}
-    assert PeriodicTask.objects.filter(task=SWEEP).count() == (scheduler_class is DatabaseScheduler)
+    if stored:
+        assert PeriodicTask.objects.filter(task=SWEEP).count() == 1

@@ -8,7 +8,7 @@ from harness.deployment import Deployment
 from harness.waiting import wait_for
 from tests.system.support import QUICK, outlast, settled, started, starts_by_label
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.beat]
 
 ROWS = 40
 ONCE_EACH = {f"row-{number}": 1 for number in range(ROWS)}

@@ -16,9 +16,8 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()
 
 SECRET_KEY = "test"
-INSTALLED_APPS = ["django_celery_beat", "cadence_app"]
+INSTALLED_APPS = ["cadence_app"]
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "real.sqlite3"}}
-MIGRATION_MODULES = {"django_celery_beat": None}
 """,
     "shop.py": """
 from datetime import timedelta
@@ -136,7 +135,7 @@ def test_the_test_case_under_djangos_runner(run):
     output = run("-m", "django", "test", "--settings=settings", "cases")
 
     assert "FAILED (failures=4)" in output
-    unmarked = re.sub(r"\n +[~^]+(?=\n)", "", output)  # Python 3.13 underlines more.
+    unmarked = re.sub(r"\n +[~^]+(?=\n)", "", output)  # Drops the lines that underline code.
     in_async, own, target_raises, wrong_time = unmarked.split("FAIL: ")[1:]
     assert "self.timeline.assert_armed(divide, after=2 * HOUR)\nAssertionError" in wrong_time
     assert "await self.timeline.aassert_ran(divide)\nAssertionError" in in_async

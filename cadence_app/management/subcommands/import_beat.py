@@ -6,11 +6,11 @@ from datetime import timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from django.apps import apps
 from django.conf import settings
 from django.core.management.base import CommandError
 
-from cadence_app.beat_import import move, rows
-from cadence_app.beat_import.judge import Action, Verdict
+from cadence_app.beat_import.actions import Action
 from cadence_app.beat_import.policy import MARGIN, Policy
 from cadence_app.calls.draft import MAX_ATTEMPTS
 from cadence_app.core import clock
@@ -19,6 +19,10 @@ from cadence_app.management.durations import duration
 from cadence_app.management.progress import progress
 from cadence_app.management.subcommands.base import Subcommand
 from cadence_app.schedules import timing
+
+# These need django-celery-beat, and the other subcommands must work without it.
+lazy from cadence_app.beat_import import move, rows
+lazy from cadence_app.beat_import.judge import Verdict
 
 #: What is said of each action's count, in a dry run and after a real one.
 TOTALS = {
@@ -84,6 +88,12 @@ class ImportBeat(Subcommand):
         )
 
     def handle(self, **options: Any) -> None:
+        if not apps.is_installed("django_celery_beat"):
+            raise CommandError(
+                "import-beat reads the tables of django-celery-beat, which is not in "
+                "INSTALLED_APPS. Install django-celery-cadence[beat], which needs Django 6.0, and "
+                'add "django_celery_beat" to INSTALLED_APPS.'
+            )
         policy = Policy(
             overdue=options["overdue"],
             attempts=options["attempts"],
