@@ -1,5 +1,5 @@
 # The example shop. docker-compose.yml runs each of its processes from this image.
-FROM python:3.12-slim
+FROM python:3.15-slim
 
 ENV PYTHONUNBUFFERED=1 VAR_DIR=/home/shop/var
 RUN useradd --create-home --uid 1000 shop
@@ -7,7 +7,8 @@ WORKDIR /app
 
 COPY pyproject.toml README.md ./
 COPY cadence_app cadence_app
-RUN pip install --no-cache-dir '.[example,mongodb,postgres]'
+# Compose runs django-celery-beat's scheduler, so the image has that extra, and Django 6.0.
+RUN pip install --no-cache-dir '.[beat,example,mongodb,postgres]'
 
 COPY manage.py ./
 COPY orders orders

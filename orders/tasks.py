@@ -1,7 +1,9 @@
 """Ordinary Celery tasks. Each takes ids, and looks at the world as it is when it runs."""
 
+import django
 from celery import shared_task
 from django.core import mail
+from django.core.mail.backends.base import BaseEmailBackend
 from django.db.models import Sum
 from django.utils import timezone
 
@@ -51,7 +53,7 @@ def send_news(calls: list[BatchedCall]) -> None:
     """Armed per customer as `(customer_id, news)`; run with one query and one mail connection."""
     customers = Customer.objects.filter(pk__in=[call.args[0] for call in calls])
     emails = {shop.ref(customer.pk): customer.email for customer in customers}
-    with mail.get_connection() as connection:
+    with _mailer() as mailer:
         for call in calls:
             customer_id, news = call.args
             email = emails.get(customer_id)
@@ -59,9 +61,13 @@ def send_news(calls: list[BatchedCall]) -> None:
                 call.refuse("NO_CUSTOMER")
                 continue
             try:
-                mail.send_mail("News from the shop", news, None, [email], connection=connection)
+                mailer.send_messages([mail.EmailMessage("News from the shop", news, to=[email])])
             except OSError as error:
                 call.fail(error)  # Only this call is retried.
+
+
+def _mailer() -> BaseEmailBackend:
+    return mail.mailers.default if django.VERSION >= (6, 1) else mail.get_connection()
 
 
 @shared_task

@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-from typing import TYPE_CHECKING
 from urllib.error import URLError
 from urllib.parse import urlsplit
 
@@ -11,16 +10,12 @@ from django.urls import resolve
 
 from project.browser import Browser
 from project.stack import Failed, Stack, Stopped
-
-if TYPE_CHECKING:
-    from orders.models import Order
+lazy from orders.models import Order  # It can be imported only once Django is set up.
 
 DEADLINE_SECONDS = 5
 
 
 def place(browser: Browser, amount: str) -> Order:
-    from orders.models import Order  # Importable only once Django is set up.
-
     page = browser.post("/", amount=amount)
     order = Order.objects.get(pk=resolve(urlsplit(page.url).path).kwargs["pk"])
     print(f"{order} is placed, and lapses at {order.deadline:%H:%M:%S} unless it is approved.")

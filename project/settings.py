@@ -16,7 +16,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
-# Here and not in `__init__`, so that `project.databases` can be imported without this Celery app.
+import django
+
+# The Celery app is loaded here, not in `__init__`, so that importing `project.databases` does not.
 import project.celery  # noqa: F401
 from project.databases import MONGODB, from_url
 from project.mongodb import settings as mongodb
@@ -75,7 +77,10 @@ STATIC_URL = "static/"
 WHITENOISE_USE_FINDERS = True  # The admin's few files need no `collectstatic`.
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
+else:
+    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 
 DATABASES = {
     "default": from_url(

@@ -16,6 +16,7 @@ from django.conf import settings
 
 from harness.processes import Process
 from harness.servers import HOST, free_port
+lazy from cadence_app import health  # It can be imported only once Django is set up.
 
 
 class Stopped(Exception):
@@ -103,8 +104,6 @@ class Stack:
 
 
 def _swept_since(moment: float) -> bool:
-    from cadence_app import health  # Importable only once Django is set up.
-
     last = health.status().last_sweep
     return last is not None and last.timestamp() >= moment
 

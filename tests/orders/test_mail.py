@@ -6,7 +6,7 @@ from smtplib import SMTPRecipientsRefused
 from unittest.mock import Mock
 
 import pytest
-from django.core import mail
+from django.core.mail.backends.locmem import EmailBackend
 from django.core.management import call_command
 from django.utils import timezone
 
@@ -61,8 +61,8 @@ def customers(timeline):
 def test_news_reaches_every_customer_over_one_connection_a_batch(
     timeline, customers, mailoutbox, monkeypatch
 ):
-    connect, output = Mock(wraps=mail.get_connection), StringIO()
-    monkeypatch.setattr(mail, "get_connection", connect)
+    connect, output = Mock(), StringIO()
+    monkeypatch.setattr(EmailBackend, "open", connect)
     call_command("announce", "The sale is on.", "--after=3600", stdout=output)
     assert "Armed 150" in output.getvalue()
     timeline.advance(minutes=59)
@@ -77,14 +77,14 @@ def test_news_reaches_every_customer_over_one_connection_a_batch(
 def test_a_bad_address_or_a_lost_customer_affects_only_its_own_call(
     timeline, customers, mailoutbox, monkeypatch
 ):
-    bad, gone, send = customers[0], customers[1], mail.send_mail
+    bad, gone, send = customers[0], customers[1], EmailBackend.send_messages
 
-    def picky(subject, body, sender, to, **options):
-        if to == [bad.email]:
+    def picky(backend, messages):
+        if messages[0].to == [bad.email]:
             raise SMTPRecipientsRefused({})
-        send(subject, body, sender, to, **options)
+        return send(backend, messages)
 
-    monkeypatch.setattr(mail, "send_mail", picky)
+    monkeypatch.setattr(EmailBackend, "send_messages", picky)
     shop.announce("The sale is on.", timezone.now() + timedelta(hours=1))
     gone_id = shop.ref(gone.pk)
     gone.delete()

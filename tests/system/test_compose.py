@@ -93,6 +93,7 @@ def test_the_gateways_profile_adds_it_and_a_broker_for_its_clients(variant, serv
     assert [volume["target"] for volume in rabbit["volumes"]] == [IMAGES["rabbitmq"][1]]
 
 
+@pytest.mark.beat
 def test_the_gateways_profile_sends_a_message_on(tmp_path):
     with Engine(config(profile="gateway"), tmp_path) as engine:
         engine.up(workers=1)
@@ -115,6 +116,13 @@ def test_the_build_sees_what_the_dockerfile_copies_and_nothing_else():
     assert {rule[1:] for rule in rules[rules.index("*") :] if rule.startswith("!")} == copied
 
 
+def test_the_image_has_the_projects_python_and_the_scheduler_that_beat_is_given():
+    assert dockerfile("FROM") == [f"python:{(ROOT / '.python-version').read_text().strip()}-slim"]
+    [extras] = re.findall(r"pip install .*\[(.*)\]", "\n".join(dockerfile("RUN")))
+    assert "beat" in extras.split(",")
+
+
+@pytest.mark.beat
 @pytest.mark.parametrize("pair", ["mongo+redis", "postgres+rabbitmq"])
 def test_its_commands_make_a_shop_in_which_an_order_lapses(pair, tmp_path):
     services = config(*VARIANTS[pair], variables=SECRETS | {"ORDER_DEADLINE_SECONDS": "2"})

@@ -115,6 +115,9 @@ def test_the_quick_start_and_then_the_tutorial_work_from_a_wheel(reader, tmp_pat
     reader.follow(QUICK_START, [("/path/to/cadence", str(wheel))])
     reader.follow(TUTORIAL)
 
+    installed = reader.run("pip", "freeze").lower()
+    assert "django==6.1" in installed
+    assert "django-celery-beat" not in installed
     assert reader.tests_run == [1, 3, 4]
     reader.run("python", "manage.py", "cadence", "status")
     browser = reader.log_in()
@@ -128,7 +131,7 @@ def test_the_quick_start_and_then_the_tutorial_work_from_a_wheel(reader, tmp_pat
 
 
 def test_the_quick_start_works_from_a_git_url_and_on_redis(redis, reader):
-    url = ROOT.as_uri().replace("://", "://localhost")  # An older pip wants a host after an @.
+    url = ROOT.as_uri()
     source = r"/path/to/cadence(\[.*\])", rf"django-celery-cadence\1 @ git+{url}"
     broker = r'(?s)# [^\n]*With Redis, write only (\w+) = "redis:.*', rf'\1 = "{redis.url}"\n'
 
