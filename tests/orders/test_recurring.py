@@ -38,7 +38,7 @@ def test_every_customer_is_recounted_in_a_day(timeline, as_declared):
 
 
 def test_the_managers_hear_of_unpaid_invoices(timeline, as_declared, invoice, mailoutbox, settings):
-    settings.MANAGERS = [("Manager", "manager@example.com")]
+    settings.MANAGERS = ["manager@example.com"]
     timeline.advance(hours=19)
     assert [(message.to, message.body) for message in mailoutbox] == [
         (["manager@example.com"], "1")
