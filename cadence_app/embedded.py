@@ -37,7 +37,7 @@ _OLDEST = text(
 )
 _DELETE = text("DELETE FROM kombu_message WHERE id = :id")
 
-# Held for each operation. SQLite has one writer at a time, so threads lose little by queueing here.
+# Each operation holds this lock. SQLite has one writer at a time, so threads lose little by it.
 _lock = threading.RLock()
 _engines: dict[str, Engine] = {}
 
@@ -68,7 +68,7 @@ def _create_schema(engine: Engine) -> None:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         sqla.metadata.create_all(connection)
-        # Without it, polling an empty queue reads the whole backlog of the others.
+        # Without this index, polling an empty queue reads the whole backlog of the others.
         connection.exec_driver_sql(
             "CREATE INDEX IF NOT EXISTS kombu_message_fifo ON kombu_message (queue_id, id)"
         )
@@ -95,7 +95,7 @@ def _open(url: str) -> Engine:
 
 
 def _trim_log(engine: Engine) -> None:
-    """SQLite starts its log afresh only at a moment when nobody reads, which may never come."""
+    """Truncate a long log. SQLite does so itself only when nobody reads, which may be never."""
     with suppress(FileNotFoundError):
         if os.path.getsize(f"{engine.url.database}-wal") > 2 * _WAL_BYTES:
             with engine.connect() as connection:

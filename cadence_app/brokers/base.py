@@ -1,4 +1,4 @@
-"""A connection to any broker that kombu supports."""
+"""Publishes Celery messages to any broker that kombu supports, and classifies what is refused."""
 
 import struct
 import time
@@ -14,11 +14,14 @@ from kombu.exceptions import EncodeError, SerializerNotInstalled
 
 from cadence_app.celeryapp.message import Rejected, TaskMessage
 
+#: How many seconds any one operation on a broker's socket may take.
 TIMEOUT = 5
 #: A queue may be deleted under an open connection, so it is declared again this often.
 REDECLARE_SECONDS = 30
-PIPELINE = 1000
-REFUSALS_PER_QUEUE = 3
+#: How many messages kombu may put in one Redis pipeline.
+PIPELINE_SIZE = 1000
+#: After this many refusals, a bundle's other messages for that destination are not tried.
+REFUSALS_PER_DESTINATION = 3
 
 
 class NotTaken(Exception):
@@ -29,103 +32,113 @@ class Unsendable(Exception):
     """The broker will never take the message."""
 
 
+#: These errors mean that the message may be taken later.
 REFUSED = (NotTaken, MessageNacked, ChannelError)
-#: The message cannot be written: its body, or a header or priority that the protocol lacks.
-UNFIT = (
+#: These errors mean that the message never will be: its body cannot be serialised, say, or the
+#: protocol has no form for one of its headers or for its priority.
+UNSENDABLE = (
     *(Unsendable, EncodeError, SerializerNotInstalled, FrameSyntaxError, struct.error),
     *(TypeError, KeyError, ValueError, OverflowError),
 )
 
-Send = Callable[[TaskMessage], None]
+type Send[T] = Callable[[T], None]
 
 
-def sender(app: Celery, producer: Any, **extra: Any) -> Send:
-    """A function that publishes a letter as Celery would. It serves for one bundle."""
+def sender(app: Celery, producer: Any, **extra: Any) -> Send[TaskMessage]:
+    """Return a function that publishes a message as Celery would. Make one for each bundle."""
     send_task_message = app.amqp.send_task_message
-    patient: dict[str, Any] = {"retry": False, "timeout": TIMEOUT, **extra}
+    declaring: dict[str, Any] = {"retry": False, "timeout": TIMEOUT, **extra}
     # To find that a queue is declared already, kombu would copy and bind it for every message.
-    familiar = patient | {"declare": ()}
+    not_declaring = declaring | {"declare": ()}
     declared: set[int] = set()
 
-    def send(letter: TaskMessage) -> None:
-        route = id(letter.route)
-        options = letter.route.publish | (familiar if route in declared else patient)
-        send_task_message(producer, letter.name, letter.content, **options)
+    def send(message: TaskMessage) -> None:
+        route = id(message.route)
+        options = message.route.publish | (not_declaring if route in declared else declaring)
+        send_task_message(producer, message.name, message.content, **options)
         declared.add(route)
 
     return send
 
 
-def unfit(send: Send, letter: TaskMessage) -> Exception | None:
-    """Send the letter, or return why it never can be."""
+def try_send[T](send: Send[T], message: T) -> Exception | None:
+    """Send the message, or return the error that shows why it can never be sent."""
     try:
-        send(letter)
+        send(message)
     except OSError:
-        raise  # A certificate's error is also a `ValueError`.
-    except UNFIT as error:
+        raise  # A certificate error is the connection's fault, though it is also a `ValueError`.
+    except UNSENDABLE as error:
         return error
     return None
 
 
-def send_each(letters: Sequence[TaskMessage], send: Send) -> Rejected:
-    """Returns the letters that were not taken. Any other error is the broker's, and is raised."""
-    returned: Rejected = []
+def send_each(messages: Sequence[TaskMessage], send: Send[TaskMessage]) -> Rejected:
+    """Return the messages that were not taken. An error of the broker itself is raised."""
+    rejected: Rejected = []
     refusals: Counter[object] = Counter()
-    for letter in letters:
-        if refusals and refusals[letter.route.way] >= REFUSALS_PER_QUEUE:
-            returned.append((letter, NotTaken("The queue refused others just before.")))
+    for message in messages:
+        if refusals and refusals[message.route.way] >= REFUSALS_PER_DESTINATION:
+            rejected.append((message, NotTaken("The queue refused others just before.")))
             continue
         try:
-            if reason := unfit(send, letter):
-                returned.append((letter, reason))
+            if reason := try_send(send, message):
+                rejected.append((message, reason))
         except REFUSED as error:
-            refusals[letter.route.way] += 1
-            returned.append((letter, error))
-    return returned
+            refusals[message.route.way] += 1
+            rejected.append((message, error))
+    return rejected
+
+
+def drop(connection: Connection) -> None:
+    """Close the socket without the closing handshake, which would hang on a frozen broker."""
+    with suppress(Exception):
+        connection.collect(socket_timeout=0.1)
 
 
 class Publisher:
-    """One connection, used by one thread at a time."""
+    """One connection to Celery's broker. Only one thread may use it at a time."""
 
     def __init__(self, app: Celery) -> None:
         self.app = app
-        options = self.options(app.conf.broker_transport_options)
-        self.connection: Connection = app.connection_for_write(transport_options=options)
+        self.connection = self.new_connection(app.conf.broker_transport_options)
         self.producer: Any = None
-        self.declared = 0.0
+        self._redeclare_at = 0.0
 
-    def options(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The transport's options, from the project's."""
-        return given
+    def new_connection(self, options: dict[str, Any]) -> Connection:
+        """Return a connection that is not open yet, given the project's transport options."""
+        return self.app.connection_for_write(transport_options=options)
+
+    def new_channel(self) -> Any:
+        return self.connection.channel()
 
     def open(self) -> None:
+        """Connect, unless it is connected. Each of the broker's failover URLs is tried once."""
         if self.producer is None:
             others = max(0, len(self.connection.alt) - 1)
             self.connection.ensure_connection(max_retries=others, interval_start=0, interval_step=0)
-            self.producer = Producer(self.channel(), auto_declare=False)
-        if time.monotonic() > self.declared + REDECLARE_SECONDS:
-            self.forget_queues()
+            self.producer = Producer(self.new_channel(), auto_declare=False)
+        if time.monotonic() > self._redeclare_at:
+            self.forget_declarations()
 
-    def channel(self) -> Any:
-        return self.connection.channel()
-
-    def forget_queues(self) -> None:
+    def forget_declarations(self) -> None:
+        """Make kombu declare each queue again before its next message."""
         self.connection.declared_entities.clear()
-        self.declared = time.monotonic()
+        self._redeclare_at = time.monotonic() + REDECLARE_SECONDS
 
-    def publish(self, letters: Sequence[TaskMessage]) -> Rejected:
-        with self.producer.batch(PIPELINE):
-            return send_each(letters, sender(self.app, self.producer))
+    def publish(self, messages: Sequence[TaskMessage]) -> Rejected:
+        """Return the messages that were not taken. An error of the broker itself is raised."""
+        with self.producer.batch(PIPELINE_SIZE):
+            return send_each(messages, sender(self.app, self.producer))
 
     def overtakable(self, queue: str) -> int:
-        """How many of the queue's messages might be delivered after one that is sent now."""
+        """Return how many of the queue's messages might be delivered after one that is sent now."""
         return 0
 
     def discard(self) -> None:
-        with suppress(Exception):
-            self.connection.collect(socket_timeout=0.1)
+        drop(self.connection)
 
 
 class RedisPublisher(Publisher):
-    def options(self, given: dict[str, Any]) -> dict[str, Any]:
-        return {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT} | given
+    def new_connection(self, options: dict[str, Any]) -> Connection:
+        timeouts = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
+        return super().new_connection(timeouts | options)

@@ -1,141 +1,134 @@
-"""A connection to SQS, which sends ten messages a request. kombu itself sends one."""
+"""Publishes Celery messages to SQS, ten in a request.
+
+kombu would make a request for each. So it encodes the messages and finds their queues as usual,
+but on a channel whose boto3 client only collects what it is asked to send.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from functools import cache
+from typing import Any
 from uuid import uuid4
 
-from botocore.exceptions import ClientError, ParamValidationError
+from kombu import Connection
+from kombu.transport import SQS
 from kombu.transport.SQS.exceptions import UndefinedQueueException
 
-from cadence_app.brokers.base import TIMEOUT, NotTaken, Publisher, Unsendable, send_each, sender
+from cadence_app.brokers.base import NotTaken, Publisher, send_each, sender
+from cadence_app.brokers.sqs_requests import (
+    CLIENT_CONFIG,
+    Entry,
+    classify_errors,
+    send_request,
+    split_into_requests,
+)
 from cadence_app.celeryapp.message import Rejected, TaskMessage
 from cadence_app.celeryapp.registry import SWEEP
 
-REQUEST_MESSAGES = 10
-#: A quarter of what SQS allows, which leaves room for the messages' attributes.
-REQUEST_BYTES = 262_144
-#: botocore would wait a minute, five times over.
-CLIENT = {
-    "connect_timeout": TIMEOUT,
-    "read_timeout": TIMEOUT,
-    "retries": {"mode": "standard", "total_max_attempts": 2},
-}
-MESSAGE_FAULTS = {"BatchRequestTooLong", "InvalidMessageContents", "InvalidParameterValue"}
-
-T = TypeVar("T")
+#: Each item is a boto3 client, and the arguments that kombu gave to its `send_message`.
+type Collected = list[tuple[Any, dict[str, Any]]]
 
 
-class Entry(NamedTuple):
-    letter: TaskMessage
-    #: Arguments for `send_message`, but for the queue's URL.
-    message: dict[str, Any]
+class CollectingClient:
+    """Stands in for a boto3 client. It collects messages, and passes on every other request."""
 
+    def __init__(self, client: Any, collected: Collected) -> None:
+        self._client, self._collected = client, collected
 
-class Tray:
-    """Stands in for a boto3 client, and passes what kombu would send to `keep`."""
-
-    def __init__(self, client: Any, keep: Callable[..., None]) -> None:
-        self._client = client
-        self.send_message = partial(keep, client)
+    def send_message(self, **arguments: Any) -> None:
+        self._collected.append((self._client, arguments))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
 
 
+class CollectingChannel(SQS.Channel):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.collected: Collected = []
+        super().__init__(*args, **kwargs)
+
+    def sqs(self, queue: str | None = None) -> CollectingClient:
+        return CollectingClient(super().sqs(queue), self.collected)
+
+    def forget_queue_urls(self) -> None:
+        """kombu creates a deleted queue again only once it has forgotten the queue's URL."""
+        self._queue_cache.clear()
+
+
+@cache
+def _collecting_transport(transport: Any) -> Any:
+    """Extend the project's transport class, which may be its own subclass of kombu's."""
+    channel = type("Channel", (CollectingChannel, transport.Channel), {})
+    return type("Transport", (transport,), {"Channel": channel})
+
+
 class SQSPublisher(Publisher):
-    def options(self, given: dict[str, Any]) -> dict[str, Any]:
-        return given | {"client-config": CLIENT | (given.get("client-config") or {})}
+    def new_connection(self, options: dict[str, Any]) -> Connection:
+        config = CLIENT_CONFIG | (options.get("client-config") or {})
+        self._transport = _collecting_transport(self.app.connection_for_write().get_transport_cls())
+        return self.app.connection_for_write(
+            transport=self._transport, transport_options=options | {"client-config": config}
+        )
 
-    def channel(self) -> Any:
-        channel = super().channel()
-        client_for = channel.sqs
-        channel.sqs = lambda queue=None: Tray(client_for(queue), self._keep)
-        return channel
+    def new_channel(self) -> Any:
+        channel = super().new_channel()
+        if isinstance(channel, CollectingChannel):
+            return channel
+        # On moving to a failover URL, kombu goes back to the transport that the URL names.
+        return self._transport.Channel(channel.connection)
 
-    def publish(self, letters: Sequence[TaskMessage]) -> Rejected:
-        self._kept: dict[tuple[Any, str], list[Entry]] = defaultdict(list)
-        send = sender(self.app, self.producer)
+    def publish(self, messages: Sequence[TaskMessage]) -> Rejected:
+        by_queue: dict[tuple[Any, str], list[Entry[TaskMessage]]] = defaultdict(list)
+        send, channel = sender(self.app, self.producer), self.producer.channel
 
-        def write(letter: TaskMessage) -> None:
-            self._letter = letter
-            # The only requests made here are about the queue.
-            with self._judged(invalid=NotTaken):
-                send(letter)
+        def collect(message: TaskMessage) -> None:
+            try:
+                with self._queue_errors():
+                    send(message)
+            finally:
+                for client, arguments in channel.collected:
+                    url = arguments.pop("QueueUrl")
+                    by_queue[client, url].append((message, arguments | _fifo_ids(url, message)))
+                channel.collected.clear()
 
-        returned = send_each(letters, write)
-        for (client, url), entries in self._kept.items():
-            for request in requests(entries, lambda entry: len(entry.message["MessageBody"])):
-                returned += self._send(client, url, request)
-        self._kept.clear()
-        return returned
+        rejected = send_each(messages, collect)
+        for (client, url), entries in by_queue.items():
+            for request in split_into_requests(entries, lambda entry: len(entry[1]["MessageBody"])):
+                try:
+                    rejected += send_request(client, url, request)
+                except NotTaken as error:
+                    rejected += [(message, error) for message, _ in request]
+        if any(isinstance(error, NotTaken) for _, error in rejected):
+            channel.forget_queue_urls()
+        return rejected
 
     def overtakable(self, queue: str) -> int:
-        """A standard queue keeps no order, and nor does a FIFO queue between groups."""
-        with suppress(NotTaken), self._judged(invalid=NotTaken):
+        """Count the whole queue: a standard one keeps no order, nor a FIFO one between groups."""
+        with suppress(NotTaken), self._queue_errors():
             return int(self.producer.channel.queue_declare(queue).message_count)
         return 0
 
-    def _keep(self, client: Any, /, **message: Any) -> None:
-        url = message.pop("QueueUrl")
-        letter = self._letter
-        if url.endswith(".fifo") and (letter.call_ids or letter.name == SWEEP):
-            # Under a fixed id, SQS would discard a retry, or a message sent again.
-            message["MessageDeduplicationId"] = unique = str(uuid4())
-            if "MessageGroupId" not in letter.content.properties:
-                # In kombu's one group, a message held for its time would hold back all others.
-                message["MessageGroupId"] = unique
-        self._kept[client, url].append(Entry(letter, message))
-
-    def _send(self, client: Any, url: str, entries: list[Entry]) -> Rejected:
-        """What a request for several does not take goes singly, to be judged on its own."""
-        if len(entries) > 1:
-            numbered = [{"Id": str(n), **entry.message} for n, entry in enumerate(entries)]
-            try:
-                with suppress(Unsendable), self._judged():
-                    answer = client.send_message_batch(QueueUrl=url, Entries=numbered)
-                    entries = [entries[int(failed["Id"])] for failed in answer.get("Failed", ())]
-            except NotTaken as error:
-                return [(entry.letter, error) for entry in entries]
-        returned: Rejected = []
-        for letter, message in entries:
-            try:
-                with self._judged():
-                    client.send_message(QueueUrl=url, **message)
-            except (NotTaken, Unsendable) as error:
-                returned.append((letter, error))
-        return returned
-
     @contextmanager
-    def _judged(self, invalid: type[Exception] = Unsendable) -> Iterator[None]:
-        """Tells a fault of the message from one of its queue, and lets one of SQS through."""
+    def _queue_errors(self) -> Iterator[None]:
+        """Raise `NotTaken` if kombu cannot find, create or measure a queue."""
         try:
-            yield
-        except ParamValidationError as error:
-            raise invalid(str(error)) from error
+            with classify_errors(invalid=NotTaken):
+                yield
         except UndefinedQueueException as error:
             raise NotTaken(str(error)) from error
-        except ClientError as error:
-            if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
-                raise
-            if error.response["Error"].get("Code") in MESSAGE_FAULTS:
-                raise invalid(str(error)) from error
-            # If the queue was deleted, kombu creates it again only once it has forgotten its URL.
-            self.connection.transport._queue_cache.clear()
-            raise NotTaken(str(error)) from error
+        except NotTaken:
+            self.producer.channel.forget_queue_urls()
+            raise
 
 
-def requests[T](entries: list[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    request: list[T] = []
-    total = 0
-    for entry in entries:
-        size = size_of(entry)
-        if request and (len(request) == REQUEST_MESSAGES or total + size > REQUEST_BYTES):
-            yield request
-            request, total = [], 0
-        request.append(entry)
-        total += size
-    if request:
-        yield request
+def _fifo_ids(url: str, message: TaskMessage) -> dict[str, str]:
+    """Return the ids that replace kombu's when one of Cadence's messages goes to a FIFO queue."""
+    if not (url.endswith(".fifo") and (message.call_ids or message.name == SWEEP)):
+        return {}
+    # Under a fixed id, SQS would discard a retry, or a message that is sent again.
+    unique = str(uuid4())
+    if "MessageGroupId" in message.content.properties:
+        return {"MessageDeduplicationId": unique}
+    # In kombu's one group, a message that a worker holds for its time would hold back all others.
+    return {"MessageDeduplicationId": unique, "MessageGroupId": unique}

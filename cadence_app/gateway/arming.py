@@ -1,4 +1,4 @@
-"""Stores a batch of orders, with the effect of storing them one by one."""
+"""Stores a batch of changes, with the same effect as storing them one by one."""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
@@ -12,94 +12,106 @@ from cadence_app.calls.value import Delay
 from cadence_app.celeryapp import payload
 from cadence_app.core import clock
 from cadence_app.dispatch import on_commit
-from cadence_app.gateway.orders import Order
+from cadence_app.gateway.changes import CallChange
 from cadence_app.models import DelayedCall
 from cadence_app.storage import cancels, statements, transitions
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.databases import alias_for
 
 
-def arm(orders: Sequence[Order]) -> Callable[[], None]:
-    """Commit them. Returns what sends those that are near, which need not delay the broker's ack.
+def arm(changes: Sequence[CallChange]) -> Callable[[], None]:
+    """Commit the changes, and return a function that sends the calls that are due soon.
 
-    The keyed ones go first: after a failure they can be stored again without a second copy.
+    The caller runs that function later, so that it does not delay the acknowledgement. Keyed
+    changes are stored first, because after a failure they can be repeated without a second copy.
     """
-    alias, keyed = alias_for(None), _last_under_each_key(orders)
+    alias, keyed = alias_for(None), _last_under_each_key(changes)
     connection = connections[alias]
-    if doubtful := [order for order in keyed if order.doubtful]:
-        get_backend(connection).atomically(connection, partial(_unless_overtaken, alias, doubtful))
-    if certain := [order for order in keyed if not order.doubtful]:
+    if maybe_stale := [change for change in keyed if change.maybe_stale]:
+        get_backend(connection).atomically(
+            connection, partial(_write_unless_stale, alias, maybe_stale)
+        )
+    if certain := [change for change in keyed if not change.maybe_stale]:
         _write(alias, certain)
-    _, plain = store_many(order.delay for order in orders if order.delay and not order.slot)
+    _, plain = store_many(change.delay for change in changes if change.delay and not change.slot)
     return partial(_send_near, alias, plain or on_commit.Commit(alias), keyed)
 
 
-def _last_under_each_key(orders: Iterable[Order]) -> list[Order]:
-    last: dict[str, Order] = {}
-    for order in orders:
-        if order.slot is None:
+def _last_under_each_key(changes: Iterable[CallChange]) -> list[CallChange]:
+    last: dict[str, CallChange] = {}
+    for change in changes:
+        if change.slot is None:
             continue
-        if (earlier := last.get(order.slot)) is None:
-            last[order.slot] = order
-        elif not order.is_older_than(earlier.sent):
-            last[order.slot] = order._replace(doubtful=order.doubtful and earlier.doubtful)
+        if (earlier := last.get(change.slot)) is None:
+            last[change.slot] = change
+        elif not change.is_older_than(earlier.sent):
+            last[change.slot] = change._replace(
+                maybe_stale=change.maybe_stale and earlier.maybe_stale
+            )
     return list(last.values())
 
 
-def _write(alias: str, orders: list[Order]) -> None:
-    if slots := [order.slot for order in orders if order.delay is None]:
+def _write(alias: str, changes: list[CallChange]) -> None:
+    if slots := [change.slot for change in changes if change.delay is None]:
         cancels.by(statements.cancel_slots, alias, slots=slots)
-    store_many(order.delay for order in orders if order.delay)
+    store_many(change.delay for change in changes if change.delay)
 
 
-def _unless_overtaken(alias: str, orders: list[Order]) -> None:
-    waiting = _lock(alias, orders)
-    # One that is running may yet need a retry, which whatever waits under its key would take away.
+def _write_unless_stale(alias: str, changes: list[CallChange]) -> None:
+    """Write each change, unless its key has a newer message that is waiting or running."""
+    waiting = _lock(alias, changes)
+    # A running call may yet need a retry, and it loses that if another call waits under its key.
     running = DelayedCall.objects.using(alias).filter(
-        transitions.IS_RUNNING, slot__in=[order.slot for order in orders]
+        transitions.IS_RUNNING, slot__in=[change.slot for change in changes]
     )
     sent: dict[str | None, int | None] = {
         slot.hex: payload.decode(text)[1].get("sent")
         for slot, text in running.values_list("slot", "payload")
         if slot
     }
-    orders = [order for order in orders if not order.is_older_than(sent.get(order.slot))]
+    changes = [change for change in changes if not change.is_older_than(sent.get(change.slot))]
     # A key under which nothing waits has no row to lock, and another gateway may be arming it.
-    if first := [order for order in orders if order.delay and order.slot not in waiting]:
-        store_many(_keeping(order.delay) for order in first if order.delay)
+    if first := [change for change in changes if change.delay and change.slot not in waiting]:
+        store_many(_keep_on_conflict(change.delay) for change in first if change.delay)
         waiting |= _lock(alias, first)
 
-    def is_news(order: Order) -> bool:
-        there = waiting.get(order.slot, {})
-        is_there = order.delay and order.delay.signature.kwargs["id"] == there.get("id")
-        return not (is_there or order.is_older_than(there.get("sent")))
+    def needs_writing(change: CallChange) -> bool:
+        stored = waiting.get(change.slot, {})
+        is_stored = change.delay and change.delay.signature.kwargs["id"] == stored.get("id")
+        return not (is_stored or change.is_older_than(stored.get("sent")))
 
-    _write(alias, list(filter(is_news, orders)))
+    _write(alias, list(filter(needs_writing, changes)))
 
 
-def _keeping(delay: Delay) -> Delay:
+def _keep_on_conflict(delay: Delay) -> Delay:
     delay = copy(delay)
     delay.on_conflict = "keep"
     return delay
 
 
-def _waiting_ids(alias: str, orders: list[Order]) -> list[str]:
-    calls = DelayedCall.objects.using(alias).waiting().filter(slot__in=[o.slot for o in orders])
+def _waiting_ids(alias: str, changes: list[CallChange]) -> list[str]:
+    calls = DelayedCall.objects.using(alias).waiting().filter(slot__in=[c.slot for c in changes])
     return [pk.hex for pk in calls.values_list("pk", flat=True)]
 
 
-def _lock(alias: str, orders: list[Order]) -> dict[str | None, dict[str, Any]]:
-    """The stored form of what waits under each key. By id, as MySQL's other writers lock."""
+def _lock(alias: str, changes: list[CallChange]) -> dict[str | None, dict[str, Any]]:
+    """Lock the call that waits under each key, and return its keyword arguments by slot.
+
+    The rows are locked by id, because that is how every other writer locks them on MySQL.
+    """
     connection = connections[alias]
-    get_backend(connection).hold_keys(connection, [str(order.slot) for order in orders])
-    calls = DelayedCall.objects.using(alias).waiting().filter(pk__in=_waiting_ids(alias, orders))
+    get_backend(connection).hold_keys(connection, [str(change.slot) for change in changes])
+    calls = DelayedCall.objects.using(alias).waiting().filter(pk__in=_waiting_ids(alias, changes))
     rows = calls.select_for_update().values_list("slot", "payload")
     return {slot.hex: payload.decode(text)[1] for slot, text in rows if slot}
 
 
-def _send_near(alias: str, commit: on_commit.Commit, keyed: list[Order]) -> None:
-    """`delay_many` does not learn the ids of keyed calls, and would book a sweep for each batch."""
-    dues = [(clock.instant(o.delay.at), o) for o in keyed if o.delay and o.delay.at]
-    if soon := [order for due, order in dues if on_commit.is_near(due)]:
+def _send_near(alias: str, commit: on_commit.Commit, keyed: list[CallChange]) -> None:
+    """Send the calls that are due soon, looking up the ids of the keyed ones.
+
+    `store_many` does not learn those ids, and would ask for a sweep after each batch instead.
+    """
+    dues = [(clock.instant(c.delay.at), c) for c in keyed if c.delay and c.delay.at]
+    if soon := [change for due, change in dues if on_commit.is_near(due)]:
         commit.add(min(due for due, _ in dues), _waiting_ids(alias, soon))
     commit()

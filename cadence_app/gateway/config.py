@@ -1,4 +1,4 @@
-"""delayd's settings, and a few more, from its file and its environment variables."""
+"""Reads delayd's settings, and a few more, from its file and its environment variables."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from cadence_app.calls.draft import MAX_ATTEMPTS
 from cadence_app.gateway.amqp import address
 from cadence_app.gateway.amqp.address import Address
 from cadence_app.gateway.errors import Misconfigured
-from cadence_app.gateway.file import File
+from cadence_app.gateway.toml_file import TomlFile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +43,13 @@ class Config:
     ignored: tuple[str, ...] = ()
 
     @property
-    def input(self) -> str:
+    def input_queue(self) -> str:
         return self.sqs_queue if self.broker == "sqs" else self.queue
 
     @property
     def dead_letters(self) -> str:
-        stem = self.input.removesuffix(".fifo")
-        return self.dead_letter_queue or f"{stem}-dead{self.input[len(stem) :]}"
+        stem = self.input_queue.removesuffix(".fifo")
+        return self.dead_letter_queue or f"{stem}-dead{self.input_queue[len(stem) :]}"
 
 
 def _name(value: Any) -> str:
@@ -71,7 +71,7 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(map(_name, value if isinstance(value, list) else [value]))
 
 
-def _some_names(value: Any) -> tuple[str, ...]:
+def _allow_list(value: Any) -> tuple[str, ...]:
     if any("," in name for name in _names(value)):
         raise ValueError('has a comma within a name. Write a list, as ["mail", "orders-*"].')
     if names := _names(value):
@@ -85,17 +85,17 @@ def _flag(value: Any) -> bool:
     raise ValueError(f"is {value!r:.80}. Give true or false.")
 
 
-def _number(least: int, most: int) -> Callable[[Any], int]:
+def _number(minimum: int, maximum: int) -> Callable[[Any], int]:
     def read(value: Any) -> int:
         with suppress(ValueError):
-            if least <= (number := int(str(value).removesuffix(".0"))) <= most:
+            if minimum <= (number := int(str(value).removesuffix(".0"))) <= maximum:
                 return number
-        raise ValueError(f"is {value!r:.80}. Give a whole number from {least} to {most}.")
+        raise ValueError(f"is {value!r:.80}. Give a whole number from {minimum} to {maximum}.")
 
     return read
 
 
-#: For each key in the file, its field and how to read it.
+#: Maps each key in the file to its field of `Config`, and to the function that validates it.
 KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "amqp.url": ("address", address.parse),
     "amqp.qos": ("qos", _number(0, 65_535)),
@@ -113,23 +113,23 @@ KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "sqs.queue": ("sqs_queue", _name),
     "sqs.max_number_messages": ("max_number_messages", _number(1, 10)),
     "sqs.visibility_timeout": ("visibility_timeout", _number(0, 43_200)),
-    "gateway.allow": ("allow", _some_names),
+    "gateway.allow": ("allow", _allow_list),
     "gateway.unreserved": ("unreserved", _names),
     "gateway.dead_letter_queue": ("dead_letter_queue", _name),
     "gateway.attempts": ("attempts", _number(1, MAX_ATTEMPTS)),
     "gateway.backoff": ("backoff", _number(0, 86_400)),
 }
-#: delayd's cluster and storage, and switches that a consumer with confirms has no use for.
+#: These keys are ignored. They set up delayd's cluster and storage, or could lose messages.
 UNUSED = {
     *("raft", "consul", "data_dir", "log_dir", "tick_duration", "bootstrap_expect", "use_consul"),
     *("auto_ack", "no_local", "no_wait", "nowait"),
 }
-#: Blank in a file that is only for the other broker, or whose environment gives them.
+#: These keys may be blank, as in a file for the other broker, or if the environment gives them.
 MAY_BE_BLANK = ("amqp.url", "sqs.region", "sqs.queue")
 
 
 def load(path: Path | None, broker: str = "amqp") -> Config:
-    """Raises `Misconfigured`."""
+    """Return the settings, with the environment overriding the file. Raise `Misconfigured`."""
     overrides: dict[str, Any] = {"broker": broker}
     for variable, key in [
         ("AMQP_URL", "amqp.url"),
@@ -142,37 +142,37 @@ def load(path: Path | None, broker: str = "amqp") -> Config:
                 overrides[name] = read(value)
             except ValueError as error:
                 raise Misconfigured(f"{variable} {error}") from None
-    fields = _read(File(path), but=set(overrides)) if path else {}
+    fields = _read(TomlFile(path), overridden=set(overrides)) if path else {}
     fields.setdefault("bind", (fields.get("exchange", Config.exchange),))
     config = Config(**fields, **overrides)
-    if config.dead_letters == config.input:
+    if config.dead_letters == config.input_queue:
         raise Misconfigured("gateway.dead_letter_queue is the input queue. Give another name.")
     if broker == "amqp" and config.address is None:
-        config = replace(config, address=next(address.of_celery(), None))
+        config = replace(config, address=next(address.celery_addresses(), None))
         if config.address is None:
             raise Misconfigured("There is no broker. Set AMQP_URL, or give -c a file with its url.")
     return config
 
 
-def _read(file: File, but: set[str]) -> dict[str, Any]:
+def _read(file: TomlFile, overridden: set[str]) -> dict[str, Any]:
     fields: dict[str, Any] = {"ignored": ()}
     for key, value in file.values.items():
         if key in KEYS:
             name, read = KEYS[key]
-            if name not in but and not (value == "" and key in MAY_BE_BLANK):
+            if name not in overridden and not (value == "" and key in MAY_BE_BLANK):
                 try:
                     fields[name] = read(value)
                 except ValueError as error:
-                    raise file.mistake(key, str(error)) from None
-        elif UNUSED.isdisjoint(key.split(".")) and (meant := _meant(key)):
-            raise file.mistake(key, f"is not a setting. {meant}")
+                    raise file.error_at(key, str(error)) from None
+        elif UNUSED.isdisjoint(key.split(".")) and (advice := _suggestion(key)):
+            raise file.error_at(key, f"is not a setting. {advice}")
         elif value is not False:
             fields["ignored"] += (key,)
     return fields
 
 
-def _meant(key: str) -> str | None:
-    """Ignoring a misspelt or misplaced `url` or `allow` would do harm."""
+def _suggestion(key: str) -> str | None:
+    """Return advice if the key looks like a slip. To ignore a misspelt `allow` would do harm."""
     leaf = key.rpartition(".")[2]
     likely = get_close_matches(key, KEYS, n=1, cutoff=0.85) or get_close_matches(
         key, [known for known in KEYS if known.endswith(f".{leaf}")], n=1, cutoff=0

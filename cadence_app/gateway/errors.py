@@ -1,4 +1,4 @@
-"""What can be wrong with a message, or with the set-up. No text here ever holds a password."""
+"""The gateway's errors. Their text is logged and stored, so it must never hold a password."""
 
 
 class Malformed(Exception):
@@ -6,7 +6,7 @@ class Malformed(Exception):
 
 
 class Misconfigured(Exception):
-    pass
+    """The gateway's settings are wrong, or name something that does not exist."""
 
 
 class UnknownBroker(Exception):

@@ -16,12 +16,12 @@ from cadence_app.brokers import pool
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.gateway import arming
-from cadence_app.gateway.clerk import Clerk
+from cadence_app.gateway.changes import CallChange, ChangeBuilder
 from cadence_app.gateway.config import Config
+from cadence_app.gateway.consumer import Consumer, ReceivedMessage
+from cadence_app.gateway.database_thread import DatabaseThread
 from cadence_app.gateway.errors import Malformed
-from cadence_app.gateway.inlet import Arrival, Inlet
-from cadence_app.gateway.orders import Order, Reader
-from cadence_app.gateway.reserved import Targets
+from cadence_app.gateway.targets import TargetPolicy
 from cadence_app.worker import heap
 
 log = logging.getLogger("cadence_app.gateway")
@@ -31,12 +31,12 @@ TICK_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 10
 
 
-class GaveUp(Exception):
-    """It was told to stop, and the database does not take what it holds."""
+class ShutdownTimeout(Exception):
+    """The gateway was told to stop, and the database has not taken the messages that it holds."""
 
 
-def pauses() -> Iterator[float]:
-    """At random, so that gateways which failed together do not return together."""
+def backoff() -> Iterator[float]:
+    """Yield growing pauses. They are random, so that gateways do not all return together."""
     pause = 0.1
     while True:
         yield pause * random.uniform(0.5, 1)
@@ -44,18 +44,23 @@ def pauses() -> Iterator[float]:
 
 
 class Gateway:
-    """`say` is told when it is connected, and `beat` is called whenever it is fit for more."""
+    """Runs until `stop` is called.
+
+    `announce` gets a line to print on each connection. `heartbeat` is called whenever the gateway
+    is ready for more messages.
+    """
 
     def __init__(
         self,
         config: Config,
-        new_inlet: Callable[[Config], Inlet],
-        say: Callable[[str], object],
-        beat: Callable[[], object],
+        new_consumer: Callable[[Config], Consumer],
+        announce: Callable[[str], object],
+        heartbeat: Callable[[], object],
     ) -> None:
-        self.config, self.new_inlet, self.say, self.beat = config, new_inlet, say, beat
-        self.targets, self.clerk = Targets(config), Clerk()
-        self._pauses = pauses()
+        self.config, self.new_consumer = config, new_consumer
+        self.announce, self.heartbeat = announce, heartbeat
+        self.targets, self.database = TargetPolicy(config), DatabaseThread()
+        self._backoff = backoff()
         self._stop_by = inf
 
     @property
@@ -63,79 +68,92 @@ class Gateway:
         return self._stop_by < inf
 
     def stop(self) -> None:
-        """Safe in a signal handler."""
+        """Make `run` finish the messages in hand and return. A signal handler may call this."""
         grace = conf().shutdown_grace / clock.SECOND / 2
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
 
     def run(self) -> None:
-        pool.prepare()  # Or the first message that is near would wait for it.
+        pool.prepare()  # Otherwise the first call that is due soon would wait for imports.
         heap.freeze()
         while not self.stopping:
             try:
-                with closing(self.new_inlet(self.config)) as inlet:
-                    self._serve(inlet)
-            except GaveUp:
+                with closing(self.new_consumer(self.config)) as consumer:
+                    self._serve(consumer)
+            except ShutdownTimeout:
                 log.warning("The database is away, so the messages in hand go back to the broker.")
             except Exception as error:
                 log.warning("The broker cannot be used, and will be tried again: %r", error)
-                self._rest(next(self._pauses), lambda: None)
-        # Calls that are near would otherwise wait for a sweep.
-        wait([self.clerk.submit(lambda: None)], self._stop_by - time.monotonic())
+                self._sleep(next(self._backoff), lambda: None)
+        # Let the thread finish sending the calls that are due soon, or they would wait for a sweep.
+        wait([self.database.submit(lambda: None)], self._stop_by - time.monotonic())
 
-    def _serve(self, inlet: Inlet) -> None:
-        inlet.open()
-        read = Reader(self.config, inlet, self.targets)
-        self.say(f"Listening to {inlet.queue} on {inlet.broker}.")
+    def _serve(self, consumer: Consumer) -> None:
+        consumer.open()
+        builder = ChangeBuilder(self.config, consumer, self.targets)
+        self.announce(f"Listening to {consumer.queue} on {consumer.broker}.")
         while not self.stopping:
-            self._take(inlet, read, inlet.receive())
-            self._pauses = pauses()
-            self.beat()
-        self._take(inlet, read, inlet.last())
+            self._process(consumer, builder, consumer.receive())
+            self._backoff = backoff()
+            self.heartbeat()
+        self._process(consumer, builder, consumer.stop_consuming())
 
-    def _take(self, inlet: Inlet, read: Reader, arrivals: list[Arrival]) -> None:
-        orders, malformed = {}, {}
-        for arrival in arrivals:
+    def _process(
+        self, consumer: Consumer, builder: ChangeBuilder, messages: list[ReceivedMessage]
+    ) -> None:
+        changes, malformed = {}, {}
+        for message in messages:
             try:
-                orders[arrival] = read(arrival)
+                changes[message] = builder.build(message)
             except Malformed as error:
-                malformed[arrival] = str(error)
+                malformed[message] = str(error)
             except Exception as error:
-                # Or it would come back first after every reconnection, and stop the queue.
+                # If this were raised, the message would come back first after every reconnection.
                 log.exception("A message cannot be read.")
-                malformed[arrival] = f"It cannot be read: {error!r:.200}"
-        if orders:
-            malformed |= self._keep(inlet, orders, partial(inlet.hold, arrivals))
-        for arrival, reason in malformed.items():
+                malformed[message] = f"It cannot be read: {error!r:.200}"
+        if changes:
+            malformed |= self._store_and_acknowledge(
+                consumer, changes, partial(consumer.keep_alive, messages)
+            )
+        for message, reason in malformed.items():
             log.warning("A message goes to the queue %r: %s", self.config.dead_letters, reason)
-            inlet.bury(arrival, reason)
+            consumer.dead_letter(message, reason)
 
-    def _keep(
-        self, inlet: Inlet, orders: dict[Arrival, Order], hold: Callable[[], None]
-    ) -> dict[Arrival, str]:
-        """Returns those that the database will never take, each with the reason."""
+    def _store_and_acknowledge(
+        self,
+        consumer: Consumer,
+        changes: dict[ReceivedMessage, CallChange],
+        keep_alive: Callable[[], None],
+    ) -> dict[ReceivedMessage, str]:
+        """Return the messages that the database will never take, each with the reason."""
         try:
-            send_near = self._store(list(orders.values()), hold)
+            send_near = self._store(list(changes.values()), keep_alive)
         except UNSTORABLE as error:
-            if len(orders) == 1:
-                return dict.fromkeys(orders, f"The database cannot store it: {error!r:.200}")
-            alone = [self._keep(inlet, {each: orders[each]}, hold) for each in orders]
+            if len(changes) == 1:
+                return dict.fromkeys(changes, f"The database cannot store it: {error!r:.200}")
+            alone = [
+                self._store_and_acknowledge(consumer, {each: changes[each]}, keep_alive)
+                for each in changes
+            ]
             return {each: reason for refused in alone for each, reason in refused.items()}
         try:
-            inlet.acknowledge(list(orders))  # First: the broker sends no more until then.
+            # This comes before sending, because the broker delivers no more until it is done.
+            consumer.acknowledge(list(changes))
         finally:
-            self.clerk.submit(send_near).add_done_callback(_note_failure)
+            self.database.submit(send_near).add_done_callback(_log_failure)
         return {}
 
-    def _store(self, orders: list[Order], hold: Callable[[], None]) -> Callable[[], None]:
-        """It keeps the messages through an outage, so their delays still count from receipt."""
-        retries = pauses()
+    def _store(
+        self, changes: list[CallChange], keep_alive: Callable[[], None]
+    ) -> Callable[[], None]:
+        """Store the changes, retrying through an outage so that delays still count from receipt."""
+        retries = backoff()
         while True:
-            job = self.clerk.submit(partial(arming.arm, orders))
+            job = self.database.submit(partial(arming.arm, changes))
             try:
                 while not wait([job], TICK_SECONDS).done:
                     if time.monotonic() > self._stop_by:
-                        raise GaveUp
-                    hold()
+                        raise ShutdownTimeout
+                    keep_alive()
             finally:
                 job.cancel()
             if (error := job.exception()) is None:
@@ -144,16 +162,16 @@ class Gateway:
                 raise error
             log.warning("Messages cannot be stored, and will be tried again: %r", error)
             if self.stopping:
-                raise GaveUp
-            self._rest(next(retries), hold)
+                raise ShutdownTimeout
+            self._sleep(next(retries), keep_alive)
 
-    def _rest(self, seconds: float, meanwhile: Callable[[], None]) -> None:
+    def _sleep(self, seconds: float, meanwhile: Callable[[], None]) -> None:
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0 and not self.stopping:
             meanwhile()
             time.sleep(min(left, TICK_SECONDS))
 
 
-def _note_failure(job: Future[Any]) -> None:
+def _log_failure(job: Future[Any]) -> None:
     if error := job.exception():
         log.warning("Messages due soon were stored, but will be sent by a sweep: %r", error)

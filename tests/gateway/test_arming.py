@@ -8,12 +8,12 @@ from django.views.debug import SafeExceptionReporterFilter
 
 from cadence_app import cancel, signals
 from cadence_app.celeryapp.routing import own_queue
-from cadence_app.gateway import parcel
 from cadence_app.gateway.amqp import address
-from cadence_app.gateway.clerk import Clerk
+from cadence_app.gateway.database_thread import DatabaseThread
 from cadence_app.gateway.errors import Malformed
+from cadence_app.gateway.stored_message import StoredMessage, to_bytes, to_text
 from cadence_app.models import DelayedCall
-from tests.gateway.support import BROKER, message, reader, take, waiting
+from tests.gateway.support import BROKER, builder, message, take, waiting
 from tests.sample import tasks
 from tests.support import arm, states, together
 
@@ -21,27 +21,33 @@ tenant = ContextVar("tenant", default="nobody's")
 
 
 def test_the_stored_form(timeline):
-    kept = {"content_type": "a/b", "correlation_id": parcel.to_text(b"\xff\0")}
-    take(arrival := message(b"\0\xff", key="k", routing_key="r", sent=5, kept=kept))
+    properties = {"content_type": "a/b", "correlation_id": to_text(b"\xff\0")}
+    take(received := message(b"\0\xff", key="k", routing_key="r", sent=5, properties=properties))
     call = DelayedCall.objects.get()
     assert call.payload == (
-        f'[[],{{"format":1,"broker":"{BROKER}","id":"{arrival.id}","target":"out","body":"AP8=",'
+        f'[[],{{"format":1,"broker":"{BROKER}","id":"{received.id}","target":"out","body":"AP8=",'
         '"routing_key":"r","content_type":"a/b","correlation_id":"\\udcff\\u0000","sent":5}]'
     )
     assert (call.task, call.queue) == ("cadence_app.gateway", own_queue().name)
     assert (call.key, call.owner, call.name) == (None, "delayd:k", f"delayd@{BROKER}")
-    assert parcel.to_bytes(parcel.read(call.kwargs).correlation_id) == b"\xff\0"
+    assert to_bytes(StoredMessage.from_kwargs(call.kwargs).correlation_id) == b"\xff\0"
 
 
-@pytest.mark.parametrize("doubtful", [False, True])
+@pytest.mark.parametrize("maybe_stale", [False, True])
 @pytest.mark.parametrize("batched", [False, True])
-def test_arming_and_cancelling_keep_their_order(timeline, batched, doubtful):
+def test_arming_and_cancelling_keep_their_order(timeline, batched, maybe_stale):
     steps = ["a1", "b1", "a-", "c-", "b2", "c1", "d1", "d-", "d2", "e1", "e2", "e-"]
-    arrivals = [
-        message(step.encode(), key=step[0], cancel=step[1] == "-", sent=1, overtakable=doubtful)
+    messages = [
+        message(
+            step.encode(),
+            key=step[0],
+            cancel=step[1] == "-",
+            sent=1,
+            maybe_out_of_order=maybe_stale,
+        )
         for step in steps
     ]
-    for batch in [arrivals] if batched else zip(arrivals):
+    for batch in [messages] if batched else zip(messages):
         take(*batch)
     assert waiting() == [b"b2", b"c1", b"d2"]
 
@@ -49,7 +55,7 @@ def test_arming_and_cancelling_keep_their_order(timeline, batched, doubtful):
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("cancels", [False, True])
 @pytest.mark.parametrize(
-    ("first", "second", "overtakable", "gives_way"),
+    ("first", "second", "maybe_out_of_order", "gives_way"),
     [
         (20, 10, True, True),
         (20, 30, True, False),
@@ -60,21 +66,23 @@ def test_arming_and_cancelling_keep_their_order(timeline, batched, doubtful):
     ],
 )
 def test_a_message_gives_way_only_if_it_is_known_to_be_older(
-    timeline, batched, cancels, first, second, overtakable, gives_way
+    timeline, batched, cancels, first, second, maybe_out_of_order, gives_way
 ):
-    arrivals = [
+    messages = [
         message(b"first", key="k", sent=first),
-        message(b"second", key="k", sent=second, overtakable=overtakable, cancel=cancels),
+        message(
+            b"second", key="k", sent=second, maybe_out_of_order=maybe_out_of_order, cancel=cancels
+        ),
     ]
-    for batch in [arrivals] if batched else zip(arrivals):
+    for batch in [messages] if batched else zip(messages):
         take(*batch)
     assert waiting() == ([b"first"] if gives_way else [] if cancels else [b"second"])
 
 
 def test_the_newest_wins_when_gateways_race_for_a_key(committing):
     def gateway(sent, key):
-        arrival = message(b"%d" % sent, key=key, sent=sent, overtakable=True)
-        return lambda: take(arrival)
+        received = message(b"%d" % sent, key=key, sent=sent, maybe_out_of_order=True)
+        return lambda: take(received)
 
     for key in map(str, range(10)):
         together(*(gateway(sent, key) for sent in (3, 1, 2)))
@@ -109,7 +117,7 @@ def test_the_admin_finds_a_key(timeline, admin_client):
     assert BROKER in admin_client.get(f"/admin/cadence_app/delayedcall/{call.id}/change/").text
 
 
-def test_a_cancel_is_told_of(committing):
+def test_a_cancel_sends_the_signal(committing):
     heard = []
     signals.call_cancelled.connect(listen := lambda outcome, **_: heard.append(outcome.task))
     take(message(key="k"))
@@ -122,15 +130,15 @@ def test_the_size_limit_counts_base64(timeline, settings):
     settings.CADENCE = {"MAX_PAYLOAD": 4000}
     take(message(bytes(2900)))
     with pytest.raises(Malformed, match=r"3,000 bytes.*MAX_PAYLOAD"):
-        reader()(message(bytes(3000)))
+        builder().build(message(bytes(3000)))
     assert waiting() == [bytes(2900)]
 
 
 def test_rows_are_committed_even_if_the_project_turns_autocommit_off(committing, monkeypatch):
     monkeypatch.setitem(connections.settings["default"], "AUTOCOMMIT", False)
-    clerk = Clerk()
-    clerk.submit(lambda: take(message())).result()
-    clerk.submit(lambda: connection.close()).result()
+    thread = DatabaseThread()
+    thread.submit(lambda: take(message())).result()
+    thread.submit(lambda: connection.close()).result()
     assert waiting() == [b"x"]
 
 
@@ -171,9 +179,9 @@ def test_a_format_from_a_later_release_waits_for_a_later_worker(timeline):
 
 
 def test_an_older_message_does_not_take_the_retry_of_one_that_is_being_sent(timeline, monkeypatch):
-    def send(_, parcels):
-        take(message(b"old", key="k", sent=10, overtakable=True))
-        return [(each, ConnectionError()) for each in parcels]
+    def send(_, messages):
+        take(message(b"old", key="k", sent=10, maybe_out_of_order=True))
+        return [(each, ConnectionError()) for each in messages]
 
     monkeypatch.setattr("cadence_app.gateway.task._send", send)
     take(message(b"new", delay=0, key="k", sent=20))
@@ -181,7 +189,7 @@ def test_an_older_message_does_not_take_the_retry_of_one_that_is_being_sent(time
     assert (waiting(), DelayedCall.objects.count()) == ([b"new"], 1)
 
 
-def test_a_directive_may_come_as_bytes(timeline):
+def test_a_header_may_come_as_bytes(timeline):
     take(message(b"a", key="k"), message(key=b"k", cancel=b"true"))
     take(message(b"b", delay=None, at=b"2130-01-01T00:00:00Z"))
     assert waiting() == [b"b"]
@@ -192,7 +200,7 @@ def test_celery_s_url_is_not_followed_without_its_tls(monkeypatch):
     for tls in (False, {"ca_certs": "ca.pem"}):
         conf = SimpleNamespace(broker_write_url="amqp://u:p@broker.invalid//", broker_use_ssl=tls)
         monkeypatch.setattr(address, "celery_app", partial(SimpleNamespace, conf=conf))
-        found.append(len(list(address.of_celery())))
+        found.append(len(list(address.celery_addresses())))
     assert found == [1, 0]
 
 

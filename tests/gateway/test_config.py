@@ -111,7 +111,7 @@ def test_the_environment_overrides_the_file(monkeypatch):
     monkeypatch.setenv("DELAYD_SQS_QUEUE_NAME", "in.fifo")
     assert config.load(SAMPLE).address.port == 1
     read = config.load(SAMPLE, "sqs")
-    assert (read.input, read.allow, read.ignored) == ("in.fifo", ("mail", "orders-*"), ())
+    assert (read.input_queue, read.allow, read.ignored) == ("in.fifo", ("mail", "orders-*"), ())
 
 
 @pytest.mark.parametrize(

@@ -2,19 +2,14 @@
 
 import os
 import re
-import ssl
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from kombu import Connection
-
-from cadence_app.brokers.base import TIMEOUT
 from cadence_app.celeryapp.registry import celery_app
 from cadence_app.core.conf import conf
-from cadence_app.gateway.amqp import wire
 from cadence_app.gateway.errors import UnknownBroker
 
 PORTS = {"amqp": 5672, "pyamqp": 5672, "amqps": 5671}
@@ -35,31 +30,9 @@ class Address:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"amqp://{host}:{self.port}/{quote(self.vhost, safe='')}"
 
-    def connect(self, *, heartbeats: bool) -> tuple[Connection, Any]:
-        """A connection, and a channel that leaves bodies as they are."""
-        # For amqps, kombu alone would accept any certificate.
-        verified = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": self.host}
-        timeouts = {"read_timeout": TIMEOUT, "write_timeout": TIMEOUT}
-        connection = Connection(
-            *(self.host, self.user, self.password, self.vhost, self.port),
-            transport="pyamqp",
-            ssl=self.tls and verified,
-            connect_timeout=TIMEOUT,
-            heartbeat=self.heartbeat if heartbeats else 0,
-            transport_options={"frame_handler": wire.frame_handler, **timeouts},
-        )
-        connection.ensure_connection(max_retries=0)
-        channel = connection.channel()
-        channel.auto_decode = False
-        # Within a frame, py-amqp would retry a read that does not block for ever.
-        transport = channel.connection.transport
-        read = transport._read
-        transport._read = lambda size, initial=True: read(size, True)
-        return connection, channel
-
 
 def parse(url: Any) -> Address:
-    """Its error quotes no part of the URL, as a mistake may have put the password anywhere."""
+    """Parse the URL. The error quotes none of it, as a slip may have put the password anywhere."""
     with suppress(AttributeError, KeyError, ValueError):
         parts = urlsplit(url.strip())
         usual_port, host = PORTS[parts.scheme], parts.hostname or "localhost"
@@ -88,36 +61,39 @@ def _checked_host(host: str) -> str:
     return host
 
 
-def _among(urls: Iterable[str]) -> Iterator[Address]:
+def _parse_valid(urls: Iterable[str]) -> Iterator[Address]:
     for url in urls:
         with suppress(ValueError):
             yield parse(url)
 
 
-def of_celery() -> Iterator[Address]:
+def celery_addresses() -> Iterator[Address]:
     settings = celery_app().conf
-    # Its URL does not show that setting, and followed as it is would send the password in clear.
+    # The URL does not show `broker_use_ssl`, so following it would send the password in clear.
     urls = () if settings.broker_use_ssl else settings.broker_write_url or ()
-    return _among(urls.split(";") if isinstance(urls, str) else urls)
+    return _parse_valid(urls.split(";") if isinstance(urls, str) else urls)
 
 
 def name_of(address: Address) -> str:
-    """Its name in CADENCE["GATEWAY_SECRETS"], or else its host, port and virtual host."""
+    """Return the broker's name in CADENCE["GATEWAY_SECRETS"], or else its URL without a login."""
     for name, url in conf().gateway_brokers.items():
-        if str(address) in map(str, _among([url])):
+        if str(address) in map(str, _parse_valid([url])):
             return name
     return str(address)
 
 
 def find(name: str) -> Address:
-    """A worker uses no address that it was not given for this very broker."""
+    """Return the address of the broker with this name. It never falls back on another broker."""
     named = conf().gateway_brokers
     if name in named:
         try:
             return parse(named[name])
         except ValueError as error:
             raise UnknownBroker(f"CADENCE['GATEWAY_SECRETS'][{name!r}] {error}") from None
-    for address in (*_among([*named.values(), os.environ.get("AMQP_URL", "")]), *of_celery()):
+    for address in (
+        *_parse_valid([*named.values(), os.environ.get("AMQP_URL", "")]),
+        *celery_addresses(),
+    ):
         if str(address) == name:
             return address
     raise UnknownBroker(

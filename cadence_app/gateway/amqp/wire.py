@@ -1,4 +1,4 @@
-"""A message's properties as the bytes that were sent.
+"""Keeps a message's properties as the bytes that were sent.
 
 py-amqp decodes them all as it reads. A binary correlation id, or a timestamp in milliseconds, would
 end the connection before the message could be acknowledged, and again at every redelivery.
@@ -27,19 +27,19 @@ SIZES = {
 
 
 class Message(amqp.Message):
-    """Its headers are a table that is already encoded, which is framed as a long string is."""
+    """A message whose headers are already encoded. AMQP frames a table as it does a long string."""
 
     PROPERTIES = [(name, "S" if kind == "F" else kind) for name, kind in amqp.Message.PROPERTIES]
 
 
 def frame_handler(connection: Any, dispatch: Callable[..., Any]) -> Callable[[Any], Any]:
-    """As py-amqp's own, but messages have the `properties` that `Message` takes."""
+    """Wrap py-amqp's frame handler, so that it delivers a `Message` with undecoded properties."""
     properties: dict[int, dict[str, Any]] = {}
 
     def on_method(channel: int, method: Any, arguments: bytes, message: Any) -> Any:
         if message is not None:
-            message.properties = properties.pop(channel)
-            message.body = message.body or b""  # An empty one is text.
+            # py-amqp gives an empty body as text.
+            message = Message(message.body or b"", **properties.pop(channel))
         if method == spec.Basic.Deliver:
             # After the consumer, the tag and a flag come two names that need not be UTF-8.
             arguments = arguments[: 14 + arguments[4]] + b"\0\0"
@@ -70,7 +70,7 @@ def _properties(data: bytes) -> dict[str, Any]:
 
 
 def entries(table: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The name of each header, and the whole of its entry. It stops at one that is cut short."""
+    """Yield each header's name and its whole encoded entry. Stop at one that is cut short."""
     at = 0
     while at < len(table) and (kind_at := at + 1 + table[at]) < len(table):
         size = SIZES.get(table[kind_at])
@@ -85,8 +85,8 @@ class Unreadable:
         return "a value that cannot be decoded"
 
 
-@lru_cache(maxsize=64)  # Neighbours mostly have the same target, and often the same delay.
-def value(entry: bytes) -> Any:
+@lru_cache(maxsize=64)  # Consecutive messages mostly have the same target, and often delay.
+def decode_value(entry: bytes) -> Any:
     try:
         (table,), _ = serialization.loads("F", pack(">I", len(entry)) + entry, 0)
     except Exception:
@@ -94,5 +94,5 @@ def value(entry: bytes) -> Any:
     return table.popitem()[1]
 
 
-def encoded(headers: Mapping[str, Any]) -> bytes:
+def encode_table(headers: Mapping[str, Any]) -> bytes:
     return bytes(serialization.dumps("F", [headers])[4:])

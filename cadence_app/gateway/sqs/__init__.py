@@ -1,1 +1,1 @@
-"""The gateway on SQS. Imported only when used, since only such a project has boto3."""
+"""The gateway on SQS. It is imported lazily, because only a project on SQS has boto3."""

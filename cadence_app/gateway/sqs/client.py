@@ -1,4 +1,4 @@
-"""boto3's client, and the name by which a worker finds the same SQS again."""
+"""Makes boto3's client, and names an SQS endpoint so that a worker can find it again."""
 
 import os
 from functools import cache
@@ -9,7 +9,7 @@ import boto3
 from botocore.config import Config
 
 from cadence_app.brokers.base import TIMEOUT
-from cadence_app.brokers.sqs import CLIENT
+from cadence_app.brokers.sqs_requests import CLIENT_CONFIG
 from cadence_app.core.conf import conf
 from cadence_app.gateway.errors import UnknownBroker
 
@@ -20,7 +20,7 @@ POLL_SECONDS = 4
 @cache
 def client(region: str | None, endpoint: str | None = None) -> Any:
     """Credentials, and by default the endpoint, are found as by any program that uses boto3."""
-    config = Config(**CLIENT | {"read_timeout": TIMEOUT + POLL_SECONDS})
+    config = Config(**CLIENT_CONFIG | {"read_timeout": TIMEOUT + POLL_SECONDS})
     return boto3.Session(region_name=region).client("sqs", endpoint_url=endpoint, config=config)
 
 
@@ -38,7 +38,7 @@ def name_of(sqs: Any, queue_url: str) -> str:
 
 
 def find(name: str) -> tuple[Any, str]:
-    """The client and the account. A row never decides where a worker sends its credentials."""
+    """Return the client and the account. A stored name never decides where credentials go."""
     host, region, account = name.removeprefix("sqs://").split("/")
     sqs = client(region, endpoint := conf().gateway_brokers.get(name))
     if endpoint is None and _host(sqs) != host:

@@ -12,13 +12,14 @@ from django.core.management.base import BaseCommand, CommandError
 
 from cadence_app.gateway import config, service
 from cadence_app.gateway.amqp import address
-from cadence_app.gateway.amqp.inlet import AmqpInlet
+from cadence_app.gateway.amqp.consumer import AmqpConsumer
 from cadence_app.gateway.config import Config
+from cadence_app.gateway.consumer import Consumer
 from cadence_app.gateway.errors import Misconfigured, UnknownBroker
-from cadence_app.gateway.inlet import Inlet
 from cadence_app.management.subcommands.base import Subcommand
+lazy from cadence_app.gateway.sqs.consumer import SqsConsumer, check_region
 
-DELAYDS_FILE = Path("/etc/delayd.toml")
+DEFAULT_CONFIG = Path("/etc/delayd.toml")
 
 
 class Gateway(Subcommand):
@@ -30,16 +31,16 @@ class Gateway(Subcommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add = parser.add_argument
-        add("-c", "--config", type=Path, metavar="FILE", help=f"Default: {DELAYDS_FILE}, if any.")
+        add("-c", "--config", type=Path, metavar="FILE", help=f"Default: {DEFAULT_CONFIG}, if any.")
         add("-b", "--broker", type=str.lower, choices=["amqp", "sqs"], default="amqp")
         add("--check", action="store_true", help="Show the settings in force, and stop.")
         add("--alive", type=Path, metavar="FILE", help="Touch this file while all is well.")
 
     def handle(self, **options: Any) -> None:
-        path = options["config"] or (DELAYDS_FILE if DELAYDS_FILE.exists() else None)
+        path = options["config"] or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
         try:
             settings = config.load(path, options["broker"])
-            new_inlet = self._sqs(settings) if settings.broker == "sqs" else self._amqp(settings)
+            new_consumer = self._sqs(settings) if settings.broker == "sqs" else self._amqp(settings)
         except Misconfigured as error:
             raise CommandError(error) from None
         if settings.ignored:
@@ -51,17 +52,19 @@ class Gateway(Subcommand):
                     value = shown[name]
                     self.write(f"{key} = {list(value) if isinstance(value, tuple) else value}")
             return
-        gateway = service.Gateway(settings, new_inlet, self._say, _toucher(options["alive"]))
+        gateway = service.Gateway(
+            settings, new_consumer, self._announce, _heartbeat(options["alive"])
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: gateway.stop())
         gateway.run()
         self.write("Stopped.")
 
-    def _say(self, text: str) -> None:
+    def _announce(self, text: str) -> None:
         self.write(text)
-        self._flush()  # It writes so little that a pipe would show nothing until it stops.
+        self._flush()  # The gateway writes so little that a pipe would show nothing until exit.
 
-    def _amqp(self, settings: Config) -> Callable[[Config], Inlet]:
+    def _amqp(self, settings: Config) -> Callable[[Config], Consumer]:
         assert settings.address
         try:
             address.find(address.name_of(settings.address))
@@ -72,18 +75,18 @@ class Gateway(Subcommand):
                     f"URL of {settings.address} as AMQP_URL, or in CADENCE['GATEWAY_SECRETS']."
                 )
             )
-        return AmqpInlet
+        return AmqpConsumer
 
-    def _sqs(self, settings: Config) -> Callable[[Config], Inlet]:
+    def _sqs(self, settings: Config) -> Callable[[Config], Consumer]:
         try:
-            from cadence_app.gateway.sqs import inlet
+            check_region(settings)
         except ImportError as error:
             raise Misconfigured(f"{error}. Install django-celery-cadence[sqs].") from None
-        inlet.check_region(settings)
-        return inlet.SqsInlet
+        return SqsConsumer
 
 
-def _toucher(path: Path | None) -> Callable[[], None]:
+def _heartbeat(path: Path | None) -> Callable[[], None]:
+    """Return a function that touches the file, at most once a second."""
     if path and not os.access(path.parent, os.W_OK):
         raise CommandError(f"--alive is {path}, but {path.parent} is no directory to write in.")
     next_at = 0.0

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from cadence_app.core import clock
-from cadence_app.gateway import directives
+from cadence_app.gateway import headers
 from cadence_app.gateway.errors import Malformed
 
 RECEIVED = clock.instant(datetime(2030, 1, 1, tzinfo=UTC))
@@ -13,7 +13,7 @@ NINE = datetime(2030, 1, 31, 9, tzinfo=UTC)
 
 def read(**given):
     given = {"target": "out"} | given
-    return directives.read({f"delayd-{name}": value for name, value in given.items()}, RECEIVED)
+    return headers.parse({f"delayd-{name}": value for name, value in given.items()}, RECEIVED)
 
 
 @pytest.mark.parametrize(
@@ -71,5 +71,5 @@ def test_the_reason_names_the_mistake(given, reason):
 def test_what_is_optional():
     assert read(delay=0, key="")[2:] == (None, None, None)
     assert read(delay=0, key=7, overdue="0")[2:] == ("7", None, timedelta(0))
-    assert read(cancel="TRUE", key="k") == directives.Cancel("k")
+    assert read(cancel="TRUE", key="k") == headers.Cancel("k")
     assert read(cancel=False, key="k", delay=0).key == "k"

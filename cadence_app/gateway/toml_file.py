@@ -10,8 +10,8 @@ from typing import Any
 from cadence_app.gateway.errors import Misconfigured
 
 
-class File:
-    """`values` is by dotted key, in lower case: delayd's parser ignores case."""
+class TomlFile:
+    """The keys of `values` are dotted and in lower case, because delayd's parser ignores case."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -19,7 +19,7 @@ class File:
             encoding = json.detect_encoding(path.read_bytes())
             # A stray byte in a comment does no harm. One in a value is refused with its line.
             self.text = path.read_text(encoding, errors="surrogateescape")
-            self.values = dict(_flat(tomllib.loads(self.text)))
+            self.values = dict(_flatten(tomllib.loads(self.text)))
         except OSError as error:
             raise Misconfigured(f"{path} cannot be read: {error.strerror}.") from None
         except UnicodeError:
@@ -32,22 +32,22 @@ class File:
                 'Write each key once, as key = "text", with plain spaces and straight quotes.'
             ) from None
 
-    def mistake(self, key: str, what: str) -> Misconfigured:
-        return Misconfigured(f"{self.path}, line {self._line(key)}: {key} {what}")
+    def error_at(self, key: str, problem: str) -> Misconfigured:
+        return Misconfigured(f"{self.path}, line {self._line(key)}: {key} {problem}")
 
     def _line(self, key: str) -> int:
         """tomllib keeps no positions, so this finds the shortest beginning that has the key."""
         lines = self.text.split("\n")
         for count in range(1, len(lines)):
             with suppress(tomllib.TOMLDecodeError):
-                if key in dict(_flat(tomllib.loads("\n".join(lines[:count])))):
+                if key in dict(_flatten(tomllib.loads("\n".join(lines[:count])))):
                     return count
         return len(lines)
 
 
-def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key.lower()}.")
+            yield from _flatten(value, f"{prefix}{key.lower()}.")
         else:
             yield prefix + key.lower(), value

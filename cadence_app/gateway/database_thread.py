@@ -1,28 +1,26 @@
-"""The thread that uses the database, so that one which hangs stops no heartbeat, and no SIGTERM."""
+"""Runs queries in a thread, so that a hanging database holds up neither heartbeats nor SIGTERM."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import connections
 
 from cadence_app.storage.databases import alias_for
 
-T = TypeVar("T")
 
-
-class Clerk:
-    """Not an executor, whose threads Python waits for at exit."""
+class DatabaseThread:
+    """A daemon thread. An executor would not do, because Python waits for its threads at exit."""
 
     def __init__(self) -> None:
         self._alias = alias_for(None)
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         Thread(target=self._work, name="cadence-gateway", daemon=True).start()
 
-    def submit(self, job: Callable[[], T]) -> Future[T]:
+    def submit[T](self, job: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         self._jobs.put((job, future))
         return future
@@ -38,7 +36,7 @@ class Clerk:
             try:
                 future.set_result(job())
             except Exception as error:
-                # Even one that still answers: after a failover it may lead to a read-only server.
+                # Close it even if it answers: after a failover its server may be read-only.
                 with suppress(Exception):
                     connection.close()
                 future.set_exception(error)
