@@ -1,10 +1,11 @@
-"""The pages that calls and schedules share: the list, a row's own, and an operation's."""
+"""The pages that calls and schedules share: the list, the detail page and the confirmation."""
 
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 from uuid import UUID
 
+import django
 from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.utils import label_for_field, lookup_field
@@ -19,20 +20,22 @@ from django.views.decorators.csrf import csrf_protect
 from cadence_app import health
 from cadence_app.admin import display
 from cadence_app.admin.access import ReadOnlyAdmin
-from cadence_app.admin.acting import Act
+from cadence_app.admin.changelist import PlannedChangeList
 from cadence_app.admin.links import Links
-from cadence_app.admin.listing import Listing
+from cadence_app.admin.operation_handler import OperationHandler
 from cadence_app.admin.operations import Operation
 from cadence_app.admin.paging import CappedPaginator, Rows
 from cadence_app.models import DelayedCall, Schedule
 
 
 class CadenceAdmin(ReadOnlyAdmin):
+    #: Messages call a row by this word, and the detail page's template is named after it.
     noun: str
-    made_at: str
+    #: This field holds the time at which a row was created.
+    created_field: str
     operations: tuple[Operation, ...]
-    #: The columns of a table on any other page than the list.
-    brief: tuple[str, ...]
+    #: Inlines, confirmations and other small tables show these columns.
+    table_columns: tuple[str, ...]
 
     change_list_template = "cadence/list.html"
     list_per_page = 50
@@ -50,25 +53,25 @@ class CadenceAdmin(ReadOnlyAdmin):
         return display.badge(row.state)
 
     @admin.display(description="key or owner")
-    def known_by(self, row: Any) -> str | None:
-        return display.known_by(row)
+    def key_or_owner(self, row: Any) -> str | None:
+        return display.key_or_owner(row)
 
     def table(self, request: HttpRequest, rows: Any, actions: bool = True) -> dict[str, Any]:
-        """For `table.html`."""
+        """Return the context of `table.html`."""
         lines = []
         for row in rows:
-            cells = [(name, lookup_field(name, row, self)[2]) for name in self.brief]
+            cells = [(name, lookup_field(name, row, self)[2]) for name in self.table_columns]
             url = self.links(request, row._state.db).to(self.model, "change", row.pk)
             cells[0] = (cells[0][0], display.link(url, cells[0][1]))
             back = request.get_full_path()
             lines.append((cells, self.buttons(request, row, back) if actions else []))
-        headings = [label_for_field(name, self.model, self) for name in self.brief]
+        headings = [label_for_field(name, self.model, self) for name in self.table_columns]
         return {"headings": headings, "lines": lines, "actions": any(line[1] for line in lines)}
 
     # Pages.
 
     def links(self, request: HttpRequest, alias: str | None = None) -> Links:
-        return Links(self.admin_site, request, alias or self.database(request))
+        return Links(self.admin_site, request, alias or self.database_alias(request))
 
     def buttons(self, request: HttpRequest, row: Any, back: str = "") -> list[dict[str, Any]]:
         links = self.links(request, row._state.db)
@@ -78,11 +81,12 @@ class CadenceAdmin(ReadOnlyAdmin):
                 "url": links.to(self.model, "act", row.pk, each.name, next=back),
                 "destructive": each.destructive,
             }
-            for each in self.allowed(request)
-            if each.offered(row)
+            for each in self.allowed_operations(request)
+            if each.is_offered(row)
         ]
 
-    def frame(self, request: HttpRequest) -> dict[str, Any]:
+    def navigation_context(self, request: HttpRequest) -> dict[str, Any]:
+        """Return the context of the tabs and breadcrumbs, which every page has."""
         links = self.links(request)
         tabs = {
             "Overview": links.to(DelayedCall, "overview"),
@@ -94,14 +98,21 @@ class CadenceAdmin(ReadOnlyAdmin):
             "tab": f"{self.noun.title()}s",
             "list_url": links.to(self.model, "changelist"),
             "zone": display.viewers_zone(request),
+            "breadcrumbs_are_list": django.VERSION >= (6, 1),
         }
 
-    def page(self, request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
+    def render_page(self, request: HttpRequest, name: str, context: dict[str, Any]) -> HttpResponse:
         request.current_app = self.admin_site.name
-        shared = self.admin_site.each_context(request) | self.frame(request) | {"opts": self.opts}
+        shared = (
+            self.admin_site.each_context(request)
+            | self.navigation_context(request)
+            | {"opts": self.opts}
+        )
         return TemplateResponse(request, f"cadence/{name}.html", shared | context)
 
-    def view(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+    def admin_path(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+        """Route to a view that needs a staff login and runs in the viewer's time zone."""
+
         @wraps(view)
         def in_zone(request: HttpRequest, **arguments: Any) -> HttpResponse:
             with timezone.override(display.viewers_zone(request)):
@@ -111,11 +122,11 @@ class CadenceAdmin(ReadOnlyAdmin):
         return path(route, self.admin_site.admin_view(csrf_protect(in_zone)), name=name)
 
     def get_urls(self) -> list[URLPattern]:
-        act = self.view("<str:object_id>/do/<slug:name>/", self.act_view, "act")
-        return [act, *super().get_urls()]
+        route = "<str:object_id>/do/<slug:name>/"
+        return [self.admin_path(route, self.operation_view, "act"), *super().get_urls()]
 
-    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[Listing]:
-        return Listing
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[PlannedChangeList]:
+        return PlannedChangeList
 
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
@@ -127,8 +138,11 @@ class CadenceAdmin(ReadOnlyAdmin):
                 UUID(text)
         except ValueError:
             raise BadRequest("Something other than an id is selected.") from None
-        # Not called here: the template does so, which spares the actions.
-        context = self.frame(request) | {"problems": health.problems, "noun": self.noun}
+        # The template calls `problems`, so an action that only redirects does not pay for it.
+        context = self.navigation_context(request) | {
+            "problems": health.problems,
+            "noun": self.noun,
+        }
         context["title"] = self.opts.verbose_name_plural.capitalize()  # type: ignore[union-attr]
         with timezone.override(display.viewers_zone(request)):
             return super().changelist_view(request, context | (extra_context or {}))
@@ -142,59 +156,70 @@ class CadenceAdmin(ReadOnlyAdmin):
     ) -> HttpResponse:
         if request.method == "POST":
             raise PermissionDenied
-        if (row := self.row(request, object_id)) is None:
-            return self.missing(request)
+        if (row := self.get_row(request, object_id)) is None:
+            return self.redirect_missing(request)
         with timezone.override(display.viewers_zone(request)):
-            context = self.details(request, row) | {
+            context = self.detail_context(request, row) | {
                 "original": row,
                 "title": row.task,
                 "badge": display.badge(row.state),
                 "buttons": self.buttons(request, row),
                 "history_url": self.links(request).to(self.model, "history", row.pk),
             }
-        return self.page(request, self.noun, context | (extra_context or {}))
+        return self.render_page(request, self.noun, context | (extra_context or {}))
 
-    def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+    def detail_context(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """Return the context that is particular to this model's detail page."""
         raise NotImplementedError
 
-    def missing(self, request: HttpRequest) -> HttpResponse:
+    def redirect_missing(self, request: HttpRequest) -> HttpResponse:
         text = f"No {self.noun} has that id. One that is finished is pruned in time."
         self.message_user(request, text, "warning")
         return HttpResponseRedirect(str(self.links(request).to(self.model, "changelist")))
 
     # Operations.
 
-    def allowed(self, request: HttpRequest) -> list[Operation]:
-        return [each for each in self.operations if self.may(request, each.name)]
+    def allowed_operations(self, request: HttpRequest) -> list[Operation]:
+        return [each for each in self.operations if self.has_verb_permission(request, each.name)]
 
-    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
-        actions = super().get_actions(request)
+    def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
+        # Django 6.0 takes no location. In 6.1, `get_action` is None for any but the list's.
+        location = {"action_location": action_location} if action_location else {}
+        actions = super().get_actions(request, **location)
         if self.actions is None or "_popup" in request.GET:
             return actions
         ours = {
-            each.name: (_action(each), each.name, each.doing.format(f"selected {self.noun}s"))
-            for each in self.allowed(request)
+            each.name: action
+            for each in self.allowed_operations(request)
+            if (action := self.get_action(_as_action(each, self.noun), **location))
         }
         return ours | actions
 
-    def act_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
-        operation = next((each for each in self.allowed(request) if each.name == name), None)
+    def operation_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
+        operation = next(
+            (each for each in self.allowed_operations(request) if each.name == name), None
+        )
         if operation is None:
             raise PermissionDenied
-        if (row := self.row(request, object_id)) is None:
-            return self.missing(request)
-        back = self.way_back(request, row)
-        return Act(self, request, operation, back).on_ids([row.pk]) or HttpResponseRedirect(back)
+        if (row := self.get_row(request, object_id)) is None:
+            return self.redirect_missing(request)
+        back = self.return_url(request, row)
+        confirmation = OperationHandler(self, request, operation, back).on_ids([row.pk])
+        return confirmation or HttpResponseRedirect(back)
 
-    def way_back(self, request: HttpRequest, row: Any) -> str:
+    def return_url(self, request: HttpRequest, row: Any) -> str:
         given = request.GET.get("next", "")
         if given.startswith("/") and url_has_allowed_host_and_scheme(given, None):
             return given
         return str(self.links(request).to(self.model, "change", row.pk))
 
 
-def _action(operation: Operation) -> Callable[..., HttpResponse | None]:
-    def action(admin: CadenceAdmin, request: HttpRequest, matching: Rows) -> HttpResponse | None:
-        return Act(admin, request, operation, request.get_full_path()).on_selection(matching)
+def _as_action(operation: Operation, noun: str) -> Callable[..., HttpResponse | None]:
+    @admin.action(description=operation.prompt.format(f"selected {noun}s"))
+    def action(model_admin: CadenceAdmin, request: HttpRequest, rows: Rows) -> HttpResponse | None:
+        return OperationHandler(
+            model_admin, request, operation, request.get_full_path()
+        ).on_selection(rows)
 
+    action.__name__ = operation.name  # Django names an action after its function.
     return action

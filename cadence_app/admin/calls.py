@@ -10,9 +10,9 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 
 from cadence_app import health
-from cadence_app.admin import call_timeline, filters, operations, plans, privacy
+from cadence_app.admin import call_timeline, filters, operations, privacy, query_plans
 from cadence_app.admin.base import CadenceAdmin
-from cadence_app.admin.display import badge, code, link, relative, span, when
+from cadence_app.admin.display import badge, code, duration, link, relative_time, time_tag
 from cadence_app.admin.links import Links
 from cadence_app.admin.overview import Overview
 from cadence_app.models import DelayedCall, Schedule
@@ -20,12 +20,12 @@ from cadence_app.models import DelayedCall, Schedule
 
 @admin.register(DelayedCall)
 class DelayedCallAdmin(CadenceAdmin):
-    noun, made_at = "call", "armed_at"
-    operations = operations.ON_CALLS
-    plan = staticmethod(plans.for_calls)
-    list_display = ("task", "badge", "due", "known_by", "queue")
-    brief = ("task", "badge", "due", "known_by")
-    unlisted = ("payload", "options", "context", "reason", "history", "traceback", "trail")
+    noun, created_field = "call", "armed_at"
+    operations = operations.CALL_OPERATIONS
+    query_plan = staticmethod(query_plans.for_calls)
+    list_display = ("task", "badge", "due", "key_or_owner", "queue")
+    table_columns = ("task", "badge", "due", "key_or_owner")
+    deferred_fields = ("payload", "options", "context", "reason", "history", "traceback", "trail")
     list_filter = (
         *(filters.DatabaseFilter, filters.StateFilter, filters.DueFilter, filters.TaskFilter),
         *(filters.QueueFilter, filters.RegionFilter, filters.ErrorFilter, filters.ScheduleFilter),
@@ -33,16 +33,20 @@ class DelayedCallAdmin(CadenceAdmin):
 
     @admin.display(description="state")
     def badge(self, row: Any) -> str:
-        notes = [f"attempt {row.attempt + 1}"] if row.attempt and row.state in plans.WAITING else []
+        notes = (
+            [f"attempt {row.attempt + 1}"]
+            if row.attempt and row.state in query_plans.WAITING_STATES
+            else []
+        )
         notes += ["late"] if call_timeline.is_late(row) else []
-        notes += [relative(row.finished_at)] if row.finished_at else []
+        notes += [relative_time(row.finished_at)] if row.finished_at else []
         return format_html("{} <small>{}</small>", badge(row.state), ", ".join(notes))
 
     def due(self, call: DelayedCall) -> str | None:
-        return when(call.due_at)
+        return time_tag(call.due_at)
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.view("overview/", self.overview_view, "overview"), *super().get_urls()]
+        return [self.admin_path("overview/", self.overview_view, "overview"), *super().get_urls()]
 
     def overview_view(self, request: HttpRequest) -> HttpResponse:
         if not self.has_view_permission(request):
@@ -50,14 +54,14 @@ class DelayedCallAdmin(CadenceAdmin):
         overview = Overview(
             self.get_queryset(request),
             self.links(request),
-            inspect=self.may(request, "inspect"),
+            inspect=self.has_verb_permission(request, "inspect"),
             exact="exact" in request.GET,
         )
         context = {"title": "Overview", "tab": "Overview", **overview.context()}
-        return self.page(request, "overview", context)
+        return self.render_page(request, "overview", context)
 
-    def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        inspect, links = self.may(request, "inspect"), self.links(request)
+    def detail_context(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        inspect, links = self.has_verb_permission(request, "inspect"), self.links(request)
         return {
             "summary": call_timeline.summary(row),
             "reason": privacy.reason(row, inspect),
@@ -71,29 +75,29 @@ class DelayedCallAdmin(CadenceAdmin):
 
 
 def _facts(call: DelayedCall, links: Links) -> list[tuple[str, Any]]:
-    def like(text: str | None, **query: Any) -> Any:
+    def filtered_list(text: str | None, **query: Any) -> Any:
         return link(text and links.to(DelayedCall, "changelist", **query), text)
 
     remote = " (in another service)" * call.remote
     return [
         ("Id", code(str(call.id))),
-        ("Task", like(call.task + remote, task=call.task)),
-        ("Key", like(call.key, q=call.key)),
+        ("Task", filtered_list(call.task + remote, task=call.task)),
+        ("Key", filtered_list(call.key, q=call.key)),
         ("Owner", link(links.owner(call.owner), call.owner)),
         ("Name", call.name),
         ("Armed by", _origin(call, links)),
-        ("Occurrence", when(call.occurs_at)),
+        ("Occurrence", time_tag(call.occurs_at)),
         ("Chain", call.trail and " > ".join([*json.loads(call.trail), call.task])),
-        ("Queue", like(call.queue, queue=call.queue)),
+        ("Queue", filtered_list(call.queue, queue=call.queue)),
         ("Region", call.region),
-        ("Allowed lateness", "any" if call.overdue is None else span(call.overdue)),
-        ("Longest wait", call.max_wait and span(call.max_wait)),
-        ("Expires", when(call.expires_at)),
+        ("Allowed lateness", "any" if call.overdue is None else duration(call.overdue)),
+        ("Longest wait", call.max_wait and duration(call.max_wait)),
+        ("Expires", time_tag(call.expires_at)),
         (
             "Attempts",
             f"{call.attempt:,} started; {call.failures:,} failed, of {call.max_attempts:,}",
         ),
-        ("First backoff", span(call.backoff)),
+        ("First backoff", duration(call.backoff)),
     ]
 
 

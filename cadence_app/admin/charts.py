@@ -6,26 +6,26 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Bar:
-    #: Under the bar, if anything.
+    #: This label is written under the bar. It may be empty.
     tick: str
-    #: For a pointer and a screen reader.
+    #: This text is the bar's tooltip, and what a screen reader says.
     title: str
     value: float
-    #: Drawn over the bar, and no higher.
+    #: A second bar of this value, which is at most `value`, is drawn over the first.
     inner: float | None = None
-    #: The true value is higher.
+    #: Counting stopped at `value`, so the true value is higher.
     capped: bool = False
     url: str | None = None
 
 
 def chart(bars: list[Bar], peak: str) -> dict[str, Any] | None:
-    """For `chart.html`. None if there is nothing to draw."""
+    """Return the context of `chart.html`, or None if there is nothing to draw."""
     if not any(bar.value or bar.inner is not None for bar in bars):
         return None
     top, pitch = max(bar.value for bar in bars) or 1, 100 / len(bars)
 
     def shape(value: float | None, shown: bool) -> dict[str, str] | None:
-        # Even the smallest can be seen.
+        # A minimum height keeps the smallest bar visible.
         height = max(100 * (value or 0) / top, 1.5)
         return {"y": f"{100 - height:.2f}%", "height": f"{height:.2f}%"} if shown else None
 

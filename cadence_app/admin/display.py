@@ -1,4 +1,4 @@
-"""How times, spans and states are written, and in which zone."""
+"""How times, durations and states are written, and in which zone."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
@@ -13,13 +13,13 @@ from django.utils.html import format_html
 from cadence_app.core.errors import InvalidCall
 from cadence_app.schedules.timing import recurring
 
-#: Set by `zone.js`.
+#: `zone.js` keeps the browser's time zone in this cookie.
 ZONE_COOKIE = "cadence_zone"
 UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
 def viewers_zone(request: HttpRequest) -> tzinfo:
-    """The active one if it is not the site's, or else the browser's, or else the site's."""
+    """Return the zone activated for this user, or else the browser's, or else `TIME_ZONE`."""
     current, named = timezone.get_current_timezone(), request.COOKIES.get(ZONE_COOKIE)
     if named and current == timezone.get_default_timezone():
         with suppress(InvalidCall):
@@ -27,28 +27,28 @@ def viewers_zone(request: HttpRequest) -> tzinfo:
     return current
 
 
-def stamp(moment: datetime) -> str:
-    """The admin's own format leaves out the seconds and the zone."""
+def timestamp(moment: datetime) -> str:
+    """Format a time with its seconds and zone, which the admin's own format leaves out."""
     return timezone.localtime(moment).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
-def relative(moment: datetime) -> str:
+def relative_time(moment: datetime) -> str:
     return str(naturaltime(moment))
 
 
-def when(moment: datetime | None) -> str | None:
+def time_tag(moment: datetime | None) -> str | None:
     if moment is None:
         return None
     return format_html(
         '<time class="cadence-time" datetime="{}"><span>{}</span> <small>{}</small></time>',
         moment.isoformat(),
-        relative(moment),
-        stamp(moment),
+        relative_time(moment),
+        timestamp(moment),
     )
 
 
-def span(value: timedelta) -> str:
-    """Such as "4.5 ms" or "1 h 30 min"."""
+def duration(value: timedelta) -> str:
+    """Format a duration, as in "4.5 ms" or "1 h 30 min"."""
     seconds = value.total_seconds()
     if 0 < seconds < 1:
         return f"{seconds * 1000:.3g} ms"
@@ -61,7 +61,7 @@ def span(value: timedelta) -> str:
     return " ".join(parts)
 
 
-def amount(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -77,8 +77,8 @@ def code(text: str | None) -> str | None:
     return text and format_html("<code>{}</code>", text)
 
 
-def known_by(row: Any) -> str | None:
-    """A call's or a schedule's key, or its owner and name."""
+def key_or_owner(row: Any) -> str | None:
+    """Format a call's or a schedule's key, or its owner and name."""
     if row.owner and row.name:
         return format_html("{} <small>{}</small>", row.owner, row.name)
     found: str | None = row.key or row.owner
@@ -88,5 +88,5 @@ def known_by(row: Any) -> str | None:
 def recurrence(schedule: Any) -> str:
     if schedule.cron:
         return format_html("<code>{}</code> <small>{}</small>", schedule.cron, schedule.zone)
-    parts = f", in {amount(schedule.intervals, 'interval')}" if schedule.intervals else ""
-    return f"every {span(schedule.every)}{parts}"
+    parts = f", in {pluralize(schedule.intervals, 'interval')}" if schedule.intervals else ""
+    return f"every {duration(schedule.every)}{parts}"

@@ -1,4 +1,4 @@
-"""Forms for a new due time, and for a schedule's terms."""
+"""Forms for a new due time, and for editing a schedule."""
 
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -15,7 +15,7 @@ from cadence_app.schedules import edit
 UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
 
 
-class SpanWidget(forms.MultiWidget):
+class DurationWidget(forms.MultiWidget):
     def __init__(self) -> None:
         units = forms.Select({"aria-label": "Unit"}, [(unit, unit) for unit in UNITS])
         super().__init__([forms.NumberInput({"step": "any", "min": 0}), units])
@@ -31,13 +31,13 @@ class SpanWidget(forms.MultiWidget):
         return [f"{seconds / UNITS[unit]:f}", unit]
 
 
-class SpanField(forms.MultiValueField):
+class DurationField(forms.MultiValueField):
     """A number and its unit."""
 
     def __init__(self, **options: Any) -> None:
         number = forms.DecimalField(min_value=0, max_value=10**8, required=False)
         unit = forms.ChoiceField(choices=[(unit, unit) for unit in UNITS], required=False)
-        options |= {"widget": SpanWidget(), "required": False, "require_all_fields": False}
+        options |= {"widget": DurationWidget(), "required": False, "require_all_fields": False}
         super().__init__([number, unit], **options)
 
     def compress(self, data_list: list[Any]) -> timedelta | None:
@@ -48,8 +48,8 @@ class SpanField(forms.MultiValueField):
         return clock.to_timedelta(round(data_list[0] * UNITS[data_list[1]] * clock.SECOND))
 
 
-class MomentField(forms.DateTimeField):
-    """In the viewer's zone. Django's own is naive under `USE_TZ = False`."""
+class AwareDateTimeField(forms.DateTimeField):
+    """An aware time in the viewer's zone. Django's field is naive under `USE_TZ = False`."""
 
     def __init__(self, **options: Any) -> None:
         widget = forms.DateTimeInput({"type": "datetime-local", "step": 1})
@@ -76,8 +76,8 @@ def local_text(moment: datetime) -> str:
 
 
 class RescheduleForm(forms.Form):
-    after = SpanField(label="From now")
-    at = MomentField(label="Or at")
+    after = DurationField(label="From now")
+    at = AwareDateTimeField(label="Or at")
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -108,7 +108,9 @@ class ScheduleForm(forms.Form):
     zone = forms.CharField(
         required=False, empty_value=None, help_text="For cron, such as Europe/Paris."
     )
-    every = SpanField(label="Or every", help_text="Elapsed time. Empty the cron field to use it.")
+    every = DurationField(
+        label="Or every", help_text="Elapsed time. Empty the cron field to use it."
+    )
     missed = forms.ChoiceField(
         label="After an outage",
         choices={
@@ -125,8 +127,8 @@ class ScheduleForm(forms.Form):
         label="Allowed lateness",
         choices={"policy": "As the policies imply", "any": "Any", "limit": "At most…"},
     )
-    overdue = SpanField(label="At most")
-    expires = MomentField(label="Ends at")
+    overdue = DurationField(label="At most")
+    expires = AwareDateTimeField(label="Ends at")
 
     def __init__(self, schedule: Schedule, data: Any = None) -> None:
         limited = "any" if schedule.overdue is None else "limit"
@@ -140,7 +142,8 @@ class ScheduleForm(forms.Form):
         zone = timezone.get_current_timezone_name()
         self.fields["expires"].help_text = f"In {zone}. Empty, it never ends."
         if data and schedule.expires_at:
-            # The field shows neither microseconds, nor which side of a clock change is meant.
+            # The field shows neither microseconds nor the side of a clock change, so an
+            # untouched field keeps the stored value.
             shown = local_text(schedule.expires_at)
             if data.get("expires") in (shown, shown.removesuffix(":00")):
                 self.fields["expires"].clean = lambda _: schedule.expires_at  # type: ignore
@@ -161,7 +164,7 @@ class ScheduleForm(forms.Form):
         return overdue if limited else None
 
     def terms(self) -> dict[str, Any]:
-        """As `schedule()` takes them."""
+        """Return the form's values as keyword arguments of `schedule()`."""
         given = self.cleaned_data
         terms = {name: given[name] for name in ("cron", "every", "missed", "overlap", "expires")}
         terms["zone"] = given["zone"] if given["cron"] else None

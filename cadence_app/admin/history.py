@@ -1,4 +1,4 @@
-"""The admin's own history. No entry holds an argument or an error."""
+"""Writes and reads the admin's `LogEntry` rows. No entry holds an argument or an error."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ def record_each(request: HttpRequest, rows: list[Any], message: str) -> None:
 
 
 def record_all(request: HttpRequest, model: Any, title: str, message: str) -> None:
-    """One entry, for more rows than can have one each."""
+    """Write one entry for a selection that is too large to have an entry for each row."""
     LogEntry.objects.create(
         user_id=request.user.pk,  # type: ignore[misc]
         content_type=get_content_type_for_model(model),
@@ -23,7 +23,7 @@ def record_all(request: HttpRequest, model: Any, title: str, message: str) -> No
     )
 
 
-def latest(models: list[Any], limit: int, **narrowed: Any) -> list[LogEntry]:
+def latest(models: list[Any], limit: int, **conditions: Any) -> list[LogEntry]:
     kinds = [get_content_type_for_model(model) for model in models]
-    entries = LogEntry.objects.filter(content_type__in=kinds, **narrowed).order_by("-pk")
+    entries = LogEntry.objects.filter(content_type__in=kinds, **conditions).order_by("-pk")
     return list(entries.prefetch_related("user", "content_type")[:limit])

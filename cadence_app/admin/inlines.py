@@ -1,4 +1,4 @@
-"""An object's calls and schedules, on its own page. No foreign key leads to them."""
+"""Inlines for an object's calls and schedules. Django's own would need a foreign key."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +15,15 @@ from cadence_app.admin.paging import Rows
 from cadence_app.admin.schedules import ScheduleAdmin
 from cadence_app.models import DelayedCall, Schedule
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Only the stubs are generic.
     InlineModelAdmin = options.InlineModelAdmin[Any, Any]
     BaseFormSet = forms.BaseFormSet[Any]
 else:
     InlineModelAdmin, BaseFormSet = options.InlineModelAdmin, forms.BaseFormSet
 
 
-class NoForms(BaseFormSet):
-    """What the admin asks of an inline's formset, for one that takes no input."""
+class EmptyFormSet(BaseFormSet):
+    """A formset with no forms, which has just what the admin needs of an inline's formset."""
 
     new_objects = changed_objects = deleted_objects = ()
 
@@ -54,10 +54,10 @@ class OwnerChecks(BaseModelAdminChecks):
 class OwnedInline(InlineModelAdmin):
     template = "cadence/inline.html"
     checks_class = OwnerChecks
-    #: How many rows are shown.
+    #: The inline shows at most this many rows.
     limit = 20
-    #: Draws the rows if the site has no admin for them.
-    fallback: Any
+    #: This admin class renders the rows if the site has not registered their model.
+    fallback_admin: Any
 
     class Media:
         css = {"all": ["cadence/admin.css"]}
@@ -66,17 +66,17 @@ class OwnedInline(InlineModelAdmin):
         raise NotImplementedError
 
     def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
-        formset: Any = forms.formset_factory(forms.Form, NoForms, extra=0)
-        # The template calls it, so a save that redirects reads nothing.
+        formset: Any = forms.formset_factory(forms.Form, EmptyFormSet, extra=0)
+        # The template calls `panel`, so a save that redirects reads nothing.
         formset.panel = lambda _: self._panel(request, obj) if obj else None
         return formset
 
     def _panel(self, request: HttpRequest, instance: Any) -> dict[str, Any]:
         site, registered = self.admin_site, self.admin_site.is_registered(self.model)
         admin: Any = site.get_model_admin(self.model) if registered else None
-        admin = admin or self.fallback(self.model, site)
+        admin = admin or self.fallback_admin(self.model, site)
         owned = self.owned(instance)
-        rows = list(owned.defer(*admin.unlisted)[: self.limit + 1])
+        rows = list(owned.defer(*admin.deferred_fields)[: self.limit + 1])
         links = admin.links(request, owned.db)
         with timezone.override(display.viewers_zone(request)):
             return {
@@ -99,9 +99,9 @@ class OwnedInline(InlineModelAdmin):
 
 
 class CallsInline(OwnedInline):
-    """For a model with `HasDelays`: its newest calls, in any state."""
+    """Shows the newest calls, in any state, of an object with `HasDelays`."""
 
-    model, fallback = DelayedCall, DelayedCallAdmin
+    model, fallback_admin = DelayedCall, DelayedCallAdmin
 
     def owned(self, instance: Any) -> Rows:
         calls: Rows = instance.delays.all().order_by("-pk")
@@ -109,9 +109,9 @@ class CallsInline(OwnedInline):
 
 
 class SchedulesInline(OwnedInline):
-    """For a model with `HasDelays`: its active and paused schedules."""
+    """Shows the active and paused schedules of an object with `HasDelays`."""
 
-    model, fallback = Schedule, ScheduleAdmin
+    model, fallback_admin = Schedule, ScheduleAdmin
 
     def owned(self, instance: Any) -> Rows:
         schedules: Rows = instance.delays.schedules().order_by("name")

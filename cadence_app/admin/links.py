@@ -1,4 +1,4 @@
-"""Addresses within an admin site. Each is None unless the user could open it."""
+"""URLs within an admin site. A URL is None if the user may not open its page."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -20,7 +20,7 @@ class Links:
         self._database = {"database": alias} if elsewhere else {}
 
     def to(self, model: Any, view: str, *args: Any, **query: Any) -> str | None:
-        """A page about calls or schedules, in the same database."""
+        """Return the URL of a page about calls or schedules, in the current database."""
         path = self._path(model, view, *args)
         query = {name: value for name, value in (query | self._database).items() if value}
         return f"{path}?{urlencode(query)}" if path and query else path
@@ -29,7 +29,7 @@ class Links:
         label, _, pk = (owner or "").partition(":")
         try:
             model = apps.get_model(label)
-        except LookupError, ValueError:  # It is gone, or in a database that no admin reads.
+        except LookupError, ValueError:  # There is no owner, or its model has been removed.
             return None
         proxies = (each for each in model.__subclasses__() if each._meta.proxy)
         paths = (self._path(each, "change", quote(pk)) for each in (model, *proxies))

@@ -1,6 +1,7 @@
 """What an operator can do to calls and to schedules."""
 
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any
 
 from django import forms
@@ -9,7 +10,7 @@ from django.db.models import Q
 from cadence_app.admin import display
 from cadence_app.admin.forms import RescheduleForm
 from cadence_app.admin.paging import Rows
-from cadence_app.admin.plans import WAITING
+from cadence_app.admin.query_plans import WAITING_STATES
 from cadence_app.core import clock
 from cadence_app.dispatch.scheduler.plan import CATCH_UP
 from cadence_app.models import DelayedCall, Schedule, ScheduleState, State
@@ -17,63 +18,66 @@ from cadence_app.models.states import REPLAYABLE
 from cadence_app.storage import transitions
 
 ACTIVE, PAUSED, _ = ScheduleState.values
-#: Within every database's limit on parameters.
-IDS = 500
+#: An `IN` list of this length is within every database's limit on parameters.
+MAX_IN_LIST = 500
 
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    #: The action's name, and the verb of its permission.
+    #: This is the action's name, and the verb of its permission.
     name: str
-    #: The queryset's method, which takes the form's values and returns a count.
+    #: This queryset method takes the form's values and returns the number of rows changed.
     method: str
-    #: Each has a place for the rows.
-    doing: str
-    done: str
+    #: Both texts have a `{}` for the rows, as in "Cancel {}" and "Cancelled {}".
+    prompt: str
+    past_tense: str
+    #: The confirmation explains the operation with this text.
     effect: str
-    #: The states in which it works, and why it may still not.
+    #: The operation changes rows in these states.
     states: tuple[str, ...]
-    missed: str
-    #: In these it counts for nothing, but is not without effect.
-    also: tuple[str, ...] = ()
-    #: When a row came within its reach.
-    since: str = "armed_at"
+    #: This text says why a selected row may be left unchanged.
+    too_late_reason: str
+    #: A call in one of these states is not counted as changed, but loses its retries.
+    halts: tuple[str, ...] = ()
+    #: This field holds the time at which a row became eligible for the operation.
+    since_field: str = "armed_at"
     form: type[forms.Form] = forms.Form
     destructive: bool = False
 
     @property
     def label(self) -> str:
-        return self.doing.replace(" {}", "")
+        return self.prompt.replace(" {}", "")
 
     @property
     def reaches_reused_keys(self) -> bool:
-        """A row keeps its age when its key is used again, so `within_reach` cannot tell."""
+        """Whether `eligible` can match a replacement, which keeps the replaced row's age."""
         return self.states != REPLAYABLE
 
-    def suits(self, row: Any) -> bool:
+    def applies_to(self, row: Any) -> bool:
         return row.state in self.states
 
     def count(self, rows: Rows) -> int:
-        """How many it would change."""
+        """Count the rows that the operation would change."""
         return rows.filter(state__in=self.states).count()
 
     def warnings(self, rows: Rows, values: dict[str, Any]) -> list[str]:
-        """What it does to some of them that the operator may not have meant."""
+        """Describe the effects on some of the rows that the operator may not intend."""
         return []
 
-    def offered(self, row: Any) -> bool:
-        return self.suits(row) or (row.state in self.also and not row.halted)
+    def is_offered(self, row: Any) -> bool:
+        return self.applies_to(row) or (row.state in self.halts and not row.halted)
 
-    def within_reach(self, as_of: int) -> Q:
-        return Q(state__in=(*self.states, *self.also), **{f"{self.since}__lte": as_of})
+    def eligible(self, as_of: int) -> Q:
+        """Match the rows that the operation affects, except those newer than `as_of`."""
+        return Q(state__in=(*self.states, *self.halts), **{f"{self.since_field}__lte": as_of})
 
     def apply(self, rows: Any, values: dict[str, Any]) -> int:
         return int(getattr(rows, self.method)(**values))
 
-    def record(self, rows: str, values: dict[str, Any]) -> str:
-        """Such as "Rescheduled 3 calls to …", or without the rows."""
-        text = self.done.format(rows) if rows else self.done.replace(" {}", "")
-        return f"{text} to {display.stamp(values['at'])}" if "at" in values else text
+    def describe(self, rows: str, values: dict[str, Any]) -> str:
+        """Return a text such as "Rescheduled 3 calls to …". `rows` may be empty."""
+        text = self.past_tense.format(rows) if rows else self.past_tense.replace(" {}", "")
+        return f"{text} to {display.timestamp(values['at'])}" if "at" in values else text
 
 
 class Reschedule(Operation):
@@ -93,12 +97,12 @@ class Reschedule(Operation):
 
 
 class Replay(Operation):
-    def suits(self, row: Any) -> bool:
+    def applies_to(self, row: Any) -> bool:
         expired = row.expires_at and clock.instant(row.expires_at) < clock.now()
-        return super().suits(row) and not expired
+        return super().applies_to(row) and not expired
 
     def count(self, rows: Rows) -> int:
-        """One for each key, unless a call is waiting under it."""
+        """Count calls that share a key as one, or as none if a call is waiting under that key."""
         calls = rows.filter(transitions.replay(clock.now()).where).order_by()
         slots = list(set(calls.filter(slot__isnull=False).values_list("slot", flat=True)))
         taken = _count_among(DelayedCall.objects.using(rows.db).waiting(), "slot", slots)
@@ -106,94 +110,94 @@ class Replay(Operation):
 
 
 class End(Operation):
-    def suits(self, row: Any) -> bool:
-        return super().suits(row) and not row.declared
+    def applies_to(self, row: Any) -> bool:
+        return super().applies_to(row) and not row.declared
 
     def count(self, rows: Rows) -> int:
         return super().count(rows.filter(declared_at=None))
 
 
 def _count_among(rows: Rows, column: str, values: list[Any]) -> int:
-    parts = (values[start : start + IDS] for start in range(0, len(values), IDS))
+    parts = batched(values, MAX_IN_LIST, strict=False)
     return sum(rows.filter(**{f"{column}__in": part}).count() for part in parts)
 
 
-STARTED = "already started or finished"
-ON_CALLS = (
+ALREADY_STARTED = "already started or finished"
+CALL_OPERATIONS = (
     Operation(
         name="cancel",
         method="cancel",
-        doing="Cancel {}",
-        done="Cancelled {}",
+        prompt="Cancel {}",
+        past_tense="Cancelled {}",
         effect="A cancelled call never starts, and cannot be replayed. One that is running goes "
         "on, but is not retried.",
-        states=WAITING,
-        also=(State.RUNNING,),
-        missed=STARTED,
+        states=WAITING_STATES,
+        halts=(State.RUNNING,),
+        too_late_reason=ALREADY_STARTED,
         destructive=True,
     ),
     Operation(
         name="run",
         method="run_now",
-        doing="Run {} now",
-        done="Made {} due now",
+        prompt="Run {} now",
+        past_tense="Made {} due now",
         effect="A waiting call starts as soon as a worker is free. Lateness counts from now.",
-        states=WAITING,
-        missed=STARTED,
+        states=WAITING_STATES,
+        too_late_reason=ALREADY_STARTED,
     ),
     Reschedule(
         name="reschedule",
         method="reschedule",
-        doing="Reschedule {}",
-        done="Rescheduled {}",
+        prompt="Reschedule {}",
+        past_tense="Rescheduled {}",
         effect="A waiting call keeps its id and arguments. Lateness counts from the new time.",
-        states=WAITING,
-        missed=STARTED,
+        states=WAITING_STATES,
+        too_late_reason=ALREADY_STARTED,
         form=RescheduleForm,
     ),
     Replay(
         name="replay",
         method="replay",
-        doing="Replay {}",
-        done="Replayed {}",
+        prompt="Replay {}",
+        past_tense="Replayed {}",
         effect="A failed, dropped or refused call runs again now, with the same arguments and "
         "fresh attempts.",
         states=REPLAYABLE,
-        missed="not failed, dropped or refused; or expired; or its key has a newer call",
-        since="finished_at",
+        too_late_reason="not failed, dropped or refused; or expired; or its key has a newer call",
+        since_field="finished_at",
     ),
 )
 
-ON_SCHEDULES = (
+SCHEDULE_OPERATIONS = (
     Operation(
         name="pause",
         method="pause",
-        doing="Pause {}",
-        done="Paused {}",
+        prompt="Pause {}",
+        past_tense="Paused {}",
         effect="A paused schedule starts nothing. A run in progress goes on, but is not retried.",
         states=(ACTIVE,),
-        missed="not active",
-        since="created_at",
+        too_late_reason="not active",
+        since_field="created_at",
     ),
     Operation(
         name="resume",
         method="resume",
-        doing="Resume {}",
-        done="Resumed {}",
+        prompt="Resume {}",
+        past_tense="Resumed {}",
         effect="A schedule goes on from its next time. What fell due meanwhile does not run.",
         states=(PAUSED,),
-        missed="not paused",
-        since="created_at",
+        too_late_reason="not paused",
+        since_field="created_at",
     ),
     End(
         name="end",
         method="unschedule",
-        doing="End {}",
-        done="Ended {}",
+        prompt="End {}",
+        past_tense="Ended {}",
         effect="An ended schedule starts nothing, and cannot be resumed from here.",
         states=(ACTIVE, PAUSED),
-        missed="already ended, or declared in code",
-        since="created_at",
+        too_late_reason="already ended, or declared in code",
+        since_field="created_at",
         destructive=True,
     ),
 )

@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from cadence_app.models import DelayedCall, State
 
-#: How the reasons begin that Cadence gives for an attempt with no traceback.
+#: When Cadence itself gives the reason for a failed attempt, it begins with one of these.
 OWN_ERRORS = (
     *("WorkerLost", "WorkerLostError", "TimeLimitExceeded", "SUPERSEDED"),
     *("NotRegistered", "It cannot be sent", "Retry"),
@@ -27,7 +27,7 @@ def error_name(reason: str | None, raised: bool) -> str | None:
 
 
 def has_error(name: str) -> Q:
-    """Matches whole names only, so that an address cannot spell out the text that follows."""
+    """Match whole names only, so that URLs cannot guess the message letter by letter."""
     if ":" in name:
         return Q(state="")
     named = Q(reason=name) | Q(reason__startswith=f"{name}:")
@@ -42,7 +42,7 @@ def reason(call: DelayedCall, inspect: bool) -> str | None:
 
 
 def arguments(row: Any) -> list[tuple[str, str]]:
-    """Titles and texts, for those with the permission."""
+    """Return titled sections of arguments, options and context, for a user who may inspect them."""
     try:
         lines = [pformat(value, sort_dicts=False) for value in row.args]
         lines += [

@@ -8,24 +8,30 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 
-from cadence_app.admin import display, filters, history, operations, plans, privacy
+from cadence_app.admin import display, filters, history, operations, privacy, query_plans
 from cadence_app.admin.base import CadenceAdmin
-from cadence_app.admin.display import link, span, stamp, when
+from cadence_app.admin.display import duration, link, time_tag, timestamp
 from cadence_app.admin.forms import ScheduleForm
 from cadence_app.core.errors import InvalidCall
 from cadence_app.models import DelayedCall, Schedule, ScheduleState
 from cadence_app.schedules import edit
 
-UPCOMING, LATEST = 5, 10
+UPCOMING_SHOWN, LATEST_SHOWN = 5, 10
 
 
 @admin.register(Schedule)
 class ScheduleAdmin(CadenceAdmin):
-    noun, made_at = "schedule", "created_at"
-    operations = operations.ON_SCHEDULES
-    plan = staticmethod(plans.for_schedules)
-    list_display = brief = ("task", "badge", "recurrence", "following", "known_by")
-    unlisted = ("payload", "options", "reason")
+    noun, created_field = "schedule", "created_at"
+    operations = operations.SCHEDULE_OPERATIONS
+    query_plan = staticmethod(query_plans.for_schedules)
+    list_display = table_columns = (
+        "task",
+        "badge",
+        "recurrence",
+        "next_occurrence",
+        "key_or_owner",
+    )
+    deferred_fields = ("payload", "options", "reason")
     list_filter = (
         *(filters.DatabaseFilter, filters.ScheduleStateFilter),
         *(filters.SourceFilter, filters.TaskFilter),
@@ -36,19 +42,19 @@ class ScheduleAdmin(CadenceAdmin):
         return display.recurrence(schedule)
 
     @admin.display(description="next")
-    def following(self, schedule: Schedule) -> str | None:
+    def next_occurrence(self, schedule: Schedule) -> str | None:
         active = schedule.state == ScheduleState.ACTIVE
-        return when(next(schedule.occurrences(), None)) if active else None
+        return time_tag(next(schedule.occurrences(), None)) if active else None
 
     def buttons(self, request: HttpRequest, row: Any, back: str = "") -> list[dict[str, Any]]:
         buttons = super().buttons(request, row, back)
-        if self.may(request, "edit") and not edit.obstacle(row):
+        if self.has_verb_permission(request, "edit") and not edit.obstacle(row):
             url = self.links(request, row._state.db).to(Schedule, "edit", row.pk, next=back)
             buttons.insert(0, {"label": "Edit", "url": url})
         return buttons
 
-    def details(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        inspect, links = self.may(request, "inspect"), self.links(request)
+    def detail_context(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        inspect, links = self.has_verb_permission(request, "inspect"), self.links(request)
         refusal = (row.reason or "").startswith("Refused")
         context = {
             "reason": "Its task refused a call." if refusal and not inspect else row.reason,
@@ -60,19 +66,22 @@ class ScheduleAdmin(CadenceAdmin):
         if url := links.to(DelayedCall, "changelist", q=row.key or row.owner, schedule=row.pk):
             calls: Any = self.admin_site.get_model_admin(DelayedCall)
             latest = calls.get_queryset(request) & row.calls()
-            table = calls.table(request, latest.order_by("-pk")[:LATEST])
+            table = calls.table(request, latest.order_by("-pk")[:LATEST_SHOWN])
             context |= {"calls_url": url, "table": table}
         return context
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.view("<str:object_id>/edit/", self.edit_view, "edit"), *super().get_urls()]
+        return [
+            self.admin_path("<str:object_id>/edit/", self.edit_view, "edit"),
+            *super().get_urls(),
+        ]
 
     def edit_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        if not self.may(request, "edit"):
+        if not self.has_verb_permission(request, "edit"):
             raise PermissionDenied
-        if (schedule := self.row(request, object_id)) is None:
-            return self.missing(request)
-        back = self.way_back(request, schedule)
+        if (schedule := self.get_row(request, object_id)) is None:
+            return self.redirect_missing(request)
+        back = self.return_url(request, schedule)
         if obstacle := edit.obstacle(schedule):
             self.message_user(request, obstacle, "warning")
             return HttpResponseRedirect(back)
@@ -87,7 +96,7 @@ class ScheduleAdmin(CadenceAdmin):
         except InvalidCall as error:
             form.add_error(None, str(error))
         context = {"title": f"Edit {schedule}", "form": form, "back": back, "shown": shown}
-        return self.page(request, "edit", context | {"upcoming": shown and _upcoming(shown)})
+        return self.render_page(request, "edit", context | {"upcoming": shown and _upcoming(shown)})
 
     def _save(self, request: HttpRequest, schedule: Schedule, form: ScheduleForm) -> None:
         if not edit.edit(schedule, form.cleaned_data["seen"], **form.terms()):
@@ -105,18 +114,18 @@ class ScheduleAdmin(CadenceAdmin):
 
 
 def _upcoming(schedule: Schedule) -> list[str | None]:
-    return list(map(when, islice(schedule.occurrences(), UPCOMING)))
+    return list(map(time_tag, islice(schedule.occurrences(), UPCOMING_SHOWN)))
 
 
 def _terms(schedule: Schedule) -> dict[str, str]:
-    overdue = "any" if schedule.overdue is None else span(schedule.overdue)
+    overdue = "any" if schedule.overdue is None else duration(schedule.overdue)
     cron = schedule.cron and f"{schedule.cron} in {schedule.zone}"
     return {
         "Timing": cron or display.recurrence(schedule),
         "Missed": schedule.missed,
         "Overlap": schedule.overlap,
         "Allowed lateness": overdue if schedule.overdue_given else "as the policies imply",
-        "End": stamp(schedule.expires_at) if schedule.expires_at else "never",
+        "End": timestamp(schedule.expires_at) if schedule.expires_at else "never",
     }
 
 
@@ -130,6 +139,6 @@ def _facts(schedule: Schedule, links: Any) -> list[tuple[str, Any]]:
         ("Queue", schedule.queue),
         ("Region", schedule.region),
         ("Attempts", f"{schedule.max_attempts:,} for each occurrence"),
-        ("Created", when(schedule.created_at)),
-        ("Ended", when(schedule.ended_at)),
+        ("Created", time_tag(schedule.created_at)),
+        ("Ended", time_tag(schedule.ended_at)),
     ]

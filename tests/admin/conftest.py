@@ -4,7 +4,7 @@ from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Permission
 from django.contrib.contenttypes.models import ContentType
 
-from cadence_app.admin import acting, paging
+from cadence_app.admin import operation_handler, paging
 from tests.admin.support import VERBS
 from tests.schedules.support import START
 
@@ -51,4 +51,4 @@ def operator(staff):
 def small(monkeypatch):
     """Every limit is passed by a handful of calls."""
     monkeypatch.setattr(paging, "CAP", 5)
-    monkeypatch.setattr(acting, "NAMED", 3)
+    monkeypatch.setattr(operation_handler, "MAX_LISTED", 3)

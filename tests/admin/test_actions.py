@@ -1,6 +1,7 @@
 """Cancelling, running, rescheduling and replaying."""
 
 import pytest
+from django.db.models.signals import post_init
 from django.test import Client
 
 from cadence_app import InvalidCall
@@ -154,13 +155,19 @@ def test_select_all_keeps_the_stretch_of_time_that_was_shown(operator, timeline,
 
 
 @pytest.mark.parametrize("verb", VERBS)
-def test_select_all_makes_no_object_for_each_call(operator, timeline, small, monkeypatch, verb):
+def test_select_all_makes_no_object_for_each_call(operator, timeline, small, verb):
     arm_many(60, fail, NOW if verb == "replay" else HOUR, attempts=1)
     timeline.run_due()
-    one, loaded, load = DelayedCall.objects.first(), [], DelayedCall.from_db
-    monkeypatch.setattr(DelayedCall, "from_db", lambda *row: loaded.append(1) or load(*row))
+    one, loaded = DelayedCall.objects.first(), []
 
-    done = confirm(operator, choose(operator, verb, [one], everything=True), **TWO_DAYS)
+    def count(**_):
+        loaded.append(1)
+
+    post_init.connect(count, sender=DelayedCall)
+    try:
+        done = confirm(operator, choose(operator, verb, [one], everything=True), **TWO_DAYS)
+    finally:
+        post_init.disconnect(count, sender=DelayedCall)
     assert " 60 calls" in str(*done.context["messages"])
     assert 0 < len(loaded) < 40
 

@@ -16,7 +16,7 @@ def test_the_timeline_has_each_attempt_in_order(operator, timeline):
     timeline.advance(HOUR)
 
     response = operator.get(page(call))
-    titles = [event.title for event in response.context["events"] if event.tone]
+    titles = [event.title for event in response.context["events"] if event.colour]
     assert titles == ["Attempt 1 did not succeed", "Attempt 2 did not succeed", "Failed"]
     assert "It failed after 2 attempts, and will not be tried again." in words(response)
     assert "Traceback (most recent call last)" in words(response)

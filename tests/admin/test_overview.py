@@ -107,5 +107,5 @@ def test_failures_are_grouped_by_task_and_error(viewer, timeline, monkeypatch):
         ("act", "OSError", "1", 1),
         ("note", "Too late to start", "1", 1),
     ]
-    monkeypatch.setattr(overview, "GROUPED", 4)
+    monkeypatch.setattr(overview, "FAILURE_SAMPLE", 4)
     assert "Of the latest 4 in each state." in words(viewer.get(OVERVIEW))

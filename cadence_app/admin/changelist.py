@@ -1,4 +1,4 @@
-"""The admin's list, read by a plan and not by one query."""
+"""A change list that finds its rows by a `QueryPlan`, because one query could scan the table."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -9,13 +9,13 @@ from django.http import HttpRequest
 
 from cadence_app.admin import paging
 from cadence_app.admin.filters import Filter
-from cadence_app.admin.paging import Found, Rows
+from cadence_app.admin.paging import PlanResults, Rows
 
-#: In the address: look through every row, however long that takes.
+#: This URL parameter asks to look through every row, however long that takes.
 THOROUGH = "thorough"
 
 
-class Listing(ChangeList):
+class PlannedChangeList(ChangeList):
     model_admin: Any
 
     def get_filters_params(self, params: Any = None) -> dict[str, Any]:
@@ -23,20 +23,20 @@ class Listing(ChangeList):
         return {name: value for name, value in given.items() if name != THOROUGH}
 
     def get_ordering(self, request: HttpRequest, queryset: Rows) -> list[Any]:
-        """The plan orders. Any column that the address named would be a full sort, or a leak."""
+        """Leave the order to the plan. One from the URL could sort all rows or leak arguments."""
         return []
 
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> Rows:
-        """Every match, for actions."""
+        """Return every match, listed or not. Actions are given this queryset."""
         self._searched = super().get_queryset(request, exclude_parameters).order_by()
         ours = (each for each in self.filter_specs if isinstance(each, Filter))
-        self._in_use = {each.parameter_name: each for each in ours if each.value()}
-        return self._searched.filter(*(each.condition() for each in self._in_use.values()))
+        self._active_filters = {each.parameter_name: each for each in ours if each.value()}
+        return self._searched.filter(*(each.condition() for each in self._active_filters.values()))
 
     def get_results(self, request: HttpRequest) -> None:
-        plan = self.model_admin.plan(self._searched, self._in_use, self.query)
-        found = Found(plan, self.root_queryset, THOROUGH in self.params)
-        self.capped, self.windowed = found.capped, found.windowed
+        plan = self.model_admin.query_plan(self._searched, self._active_filters, self.query)
+        found = PlanResults(plan, self.root_queryset, THOROUGH in self.params)
+        self.capped, self.scan_stopped = found.capped, found.scan_stopped
         self.caption, self.cap = plan.caption, f"{paging.CAP:,}"
         self.paginator = Paginator(found, self.list_per_page)
         self.result_count = len(found)
@@ -59,7 +59,8 @@ class Listing(ChangeList):
     def thorough_url(self) -> str:
         return self.get_query_string({THOROUGH: "1"})
 
-    def described(self) -> str:
-        terms = [each.described() for each in self._in_use.values()]
+    def description(self) -> str:
+        """Describe the filters and the search, as in "state: failed; search: user:7"."""
+        terms = [each.description() for each in self._active_filters.values()]
         terms += [f"search: {self.query}"] if self.query else []
         return "; ".join(terms) or "no filter"
