@@ -51,7 +51,6 @@ def _across_setups(options: argparse.Namespace, path: Path) -> bool:
 
 
 def _beside_peers(options: argparse.Namespace, path: Path) -> bool:
-    peers.prepare()
     succeeded = options.render or _run(options, path)
     texts = sections(results.load(path), options.only)
     print("", *texts.values(), sep="\n")
@@ -65,7 +64,7 @@ def _beside_peers(options: argparse.Namespace, path: Path) -> bool:
 
 
 def sections(stored: results.Results, asked: Collection[str]) -> dict[str, str]:
-    """The parts of the page that show any of these measures. The others must stay as they are."""
+    """Render the sections that show any of these measures. The others must stay as they are."""
     shown = {MEASURES[name].section for name in asked if name in stored}
     return {
         marker: render({name: stored[name] for name in stored if MEASURES[name].section == marker})
@@ -75,14 +74,19 @@ def sections(stored: results.Results, asked: Collection[str]) -> dict[str, str]:
 
 
 def _draw(path: Path, chart: Path) -> None:
-    subprocess.run([peers.PYTHON, "-m", "benchmarks.chart", path, chart], check=True, cwd=ROOT)
+    peers.PEERS.prepare()
+    command: list[str | Path] = [peers.PEERS.python, "-m", "benchmarks.chart", path, chart]
+    subprocess.run(command, check=True, cwd=ROOT)
     print(f"Chart: {chart.relative_to(ROOT)}.")
 
 
 def _run(options: argparse.Namespace, path: Path) -> bool:
     runner, succeeded = Runner(options.scale), True
+    environments = list(filter(None, dict.fromkeys(map(peers.environment_of, options.sides))))
+    for environment in environments:
+        environment.prepare()
     with Postgres(**TUNING["postgres"]) as postgres, Redis() as redis:
-        description = machine.describe([postgres, redis], machine.WITH_PEERS)
+        description = machine.describe([postgres, redis], machine.WITH_PEERS, environments)
         for name in options.only:
             measure = MEASURES[name]
             if sides := [side for side in measure.trials if side in options.sides]:

@@ -33,15 +33,29 @@ WITH_PEERS = [
 WITH_DRIVERS = [*OURS, "mysqlclient", "django-mongodb-backend", "pymongo", "amqp", "boto3"]
 
 
-def describe(servers: Iterable[Server], packages: list[str]) -> str:
-    versions = peers.versions()
-    listed = ", ".join(f"{name} {versions[name]}" for name in packages if name in versions)
+def describe(
+    servers: Iterable[Server], packages: list[str], environments: Iterable[peers.Environment] = ()
+) -> str:
+    listed = list_packages(packages, peers.own_versions(), environments)
     return (
         f"{_processor()}, {psutil.cpu_count()} logical cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}. "
         f"{', '.join(dict.fromkeys(map(_version, servers)))}, Python {platform.python_version()}. "
         f"Packages: {listed}."
     )
+
+
+def list_packages(
+    packages: list[str], ours: dict[str, str], environments: Iterable[peers.Environment]
+) -> str:
+    """List each package's version, and that of any peer's environment in which it differs."""
+    listed: dict[str, str] = dict(ours)
+    for environment in environments:
+        for name, version in environment.versions().items():
+            if ours.get(name, version) != version:
+                listed[name] += f" ({version} in `{environment.directory.name}`)"
+            listed.setdefault(name, version)
+    return ", ".join(f"{name} {listed[name]}" for name in packages if name in listed)
 
 
 def _version(server: Server) -> str:

@@ -1,42 +1,67 @@
-"""The peers' virtual environment, with the same versions and accelerators as Cadence's."""
+"""The peers' virtual environments, with the same versions and accelerators as Cadence's."""
 
 import subprocess
 import sys
+from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
 from benchmarks import ROOT
 
-VENV = ROOT / ".venv-peers"
-PYTHON = VENV / "bin" / "python"
-REQUIREMENTS = Path(__file__).with_name("peers.txt")
 # Libraries that use these pick them up unasked, so they go on both sides or on neither.
 ACCELERATORS = {"hiredis", "orjson", "psycopg-c"}
 
 
-def prepare() -> None:
-    """Build it, unless it is there and matches Cadence's."""
-    ours = _versions(sys.path)
-    recipe = f"{sys.version}\n{sorted(ACCELERATORS & ours.keys())}\n{REQUIREMENTS.read_text()}"
-    built, constraints = VENV / "recipe.txt", VENV / "constraints.txt"
-    matches = all(ours.get(name, version) == version for name, version in _theirs().items())
-    if matches and built.exists() and built.read_text() == recipe:
-        return
-    print(f"Installing the peers in {VENV.name}", flush=True)
-    subprocess.run([sys.executable, "-m", "venv", "--clear", VENV], check=True)
-    constraints.write_text("".join(f"{name}=={version}\n" for name, version in ours.items()))
-    install: list[str | Path] = [PYTHON, "-m", "pip", "install", "--quiet", "-r", REQUIREMENTS]
-    subprocess.run([*install, "-c", constraints, *ACCELERATORS & ours.keys()], check=True)
-    built.write_text(recipe)
+@dataclass(frozen=True)
+class Environment:
+    directory: Path
+    requirements: Path
+    #: Packages whose version may differ from the one that Cadence is measured on.
+    unpinned: frozenset[str] = frozenset()
+
+    @property
+    def python(self) -> Path:
+        return self.directory / "bin" / "python"
+
+    def prepare(self) -> None:
+        """Build the environment, unless it is there and matches Cadence's."""
+        pins = self.pins(own_versions())
+        accelerators = sorted(ACCELERATORS & pins.keys())
+        recipe = f"{sys.version}\n{accelerators}\n{self.requirements.read_text()}"
+        built, constraints = self.directory / "recipe.txt", self.directory / "constraints.txt"
+        matches = all(pins.get(name, has) == has for name, has in self.versions().items())
+        if matches and built.exists() and built.read_text() == recipe:
+            return
+        print(f"Installing {self.requirements.name} in {self.directory.name}", flush=True)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", self.directory], check=True)
+        constraints.write_text("".join(f"{name}=={version}\n" for name, version in pins.items()))
+        options: list[str | Path] = ["--quiet", "-r", self.requirements, "-c", constraints]
+        subprocess.run([self.python, "-m", "pip", "install", *options, *accelerators], check=True)
+        built.write_text(recipe)
+
+    def pins(self, ours: dict[str, str]) -> dict[str, str]:
+        """Return the versions of Cadence's environment that this one must share."""
+        return {name: version for name, version in ours.items() if name not in self.unpinned}
+
+    def versions(self) -> dict[str, str]:
+        return _versions([str(path) for path in self.directory.glob("lib/*/site-packages")])
 
 
-def versions() -> dict[str, str]:
-    """Every package of either environment."""
-    return _theirs() | _versions(sys.path)
+PEERS = Environment(ROOT / ".venv-peers", Path(__file__).with_name("peers.txt"))
+# django-celery-beat allows no Django after 6.0. In an environment of its own it holds back no other
+# side, so plain Celery, the yardstick of most ratios, has the same Django as Cadence.
+BEAT = Environment(
+    ROOT / ".venv-peers-beat", Path(__file__).with_name("peers-beat.txt"), frozenset({"django"})
+)
 
 
-def _theirs() -> dict[str, str]:
-    return _versions([str(path) for path in VENV.glob("lib/*/site-packages")])
+def environment_of(side: str) -> Environment | None:
+    """Return where a side runs. Cadence has none, as it runs in this interpreter."""
+    return {"cadence": None, "clocked": BEAT}.get(side, PEERS)
+
+
+def own_versions() -> dict[str, str]:
+    return _versions(sys.path)
 
 
 def _versions(paths: list[str]) -> dict[str, str]:

@@ -62,7 +62,8 @@ class Runner:
         shutil.rmtree(directory, ignore_errors=True)
         directory.mkdir(parents=True)
         (directory / "figures").touch()
-        python = sys.executable if contender.side == "cadence" else peers.PYTHON
+        environment = peers.environment_of(contender.side)
+        python = environment.python if environment else sys.executable
         # Names the trial's database and queue. A pooler remembers a database that was dropped,
         # SQS empties a queue only once a minute, and RabbitMQ is wiped by a restart.
         own = f"trial{next(self._trials)}"

@@ -1,8 +1,9 @@
 # ruff: noqa: RUF001
 import pytest
 
-from benchmarks import report
+from benchmarks import machine, peers, report
 from benchmarks.__main__ import PAGE, parse, sections
+from benchmarks.catalogue import SIDES
 from benchmarks.results import Result
 from benchmarks.setups import tables
 from benchmarks.setups.compare import split
@@ -175,6 +176,24 @@ def test_schedules_are_judged_against_plain_delays_of_the_same_run():
     text = sections({"schedules_due": DUE}, ["schedules_due"])["schedules"]
     assert "| 9,000/s | plain delays: 20,000/s | 0.45× | ≥ 0.5× | **misses** |" in text
     assert "| 10,000/s | plain delays: 20,000/s | 0.5× | ≥ 0.5× | holds |" in text
+
+
+def test_only_django_celery_beat_may_have_another_django():
+    ours = {"django": "6.1.4", "celery": "5.7.0"}
+    pins = {side: peers.environment_of(side).pins(ours) for side in SIDES if side != "cadence"}
+    assert pins.pop("clocked") == {"celery": "5.7.0"}
+    assert list(pins.values()) == [ours] * 4
+
+
+def test_a_peer_with_another_django_is_named_with_the_results(tmp_path):
+    environment = peers.Environment(tmp_path / "beat", tmp_path / "peers.txt")
+    for name, version in {"Django": "6.0.11", "celery": "5.7.0", "peer": "2.9"}.items():
+        info = environment.directory / f"lib/python3.15/site-packages/{name}-{version}.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    ours = {"django": "6.1.4", "celery": "5.7.0"}
+    listed = machine.list_packages(["django", "celery", "peer", "absent"], ours, [environment])
+    assert listed == "django 6.1.4 (6.0.11 in `beat`), celery 5.7.0, peer 2.9"
 
 
 def test_the_comparison_and_the_peers_keep_their_results_apart():

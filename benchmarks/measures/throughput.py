@@ -1,7 +1,5 @@
 """Many calls due at once: sent to the broker, and run to the end."""
 
-from typing import TYPE_CHECKING
-
 from benchmarks import record
 from benchmarks.cost import Cost, cost
 from benchmarks.environment import sized
@@ -9,9 +7,7 @@ from benchmarks.project.tasks import batched
 from benchmarks.sides.base import Side
 from benchmarks.sides.on_celery import OnCelery, queued
 from benchmarks.timing import Figures
-
-if TYPE_CHECKING:
-    from benchmarks.sides.cadence import Cadence
+lazy from benchmarks.sides.cadence import Cadence
 
 
 def hand_over(side: OnCelery) -> Figures:

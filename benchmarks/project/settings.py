@@ -23,7 +23,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     *{
-        "cadence": ["django_celery_beat", "cadence_app", "benchmarks.project"],
+        "cadence": ["cadence_app", "benchmarks.project"],
         "clocked": ["django_celery_beat"],
     }.get(SIDE, []),
 ]
