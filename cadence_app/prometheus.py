@@ -1,7 +1,7 @@
 """Prometheus metrics. Importing this module starts the counting. Needs the `prometheus` extra."""
 
+import collections
 import os
-from collections import Counter as Tally
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,13 +22,13 @@ from cadence_app.health.backlogs import backlogs
 from cadence_app.models import Mark
 from cadence_app.storage import databases
 
-SECONDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 1800)
+BUCKETS = (0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 1800)
 
 outcomes = Counter("cadence_outcomes", "Ends of calls and of attempts.", ["task", "outcome"])
 lateness = Histogram(
-    "cadence_lateness_seconds", "How late attempts started.", ["task"], buckets=SECONDS
+    "cadence_lateness_seconds", "How late attempts started.", ["task"], buckets=BUCKETS
 )
-duration = Histogram("cadence_run_seconds", "How long attempts took.", ["task"], buckets=SECONDS)
+duration = Histogram("cadence_run_seconds", "How long attempts took.", ["task"], buckets=BUCKETS)
 
 
 @receiver(signals.ALL)
@@ -40,17 +40,17 @@ def count(outcome: signals.Outcome, **_: Any) -> None:
 
 
 class Health(Collector):
-    """The deployment's state, read from its databases at each scrape. It is never a full count."""
+    """Reads the deployment's state from its databases at each scrape, but not every row."""
 
     def collect(self) -> Iterator[Metric]:
         sweep = GaugeMetricFamily(
             "cadence_last_sweep_timestamp_seconds", "The last sweep.", labels=["database"]
         )
-        where = ["database", "queue", "state"]
-        late = GaugeMetricFamily("cadence_due_calls", "Due and not started.", labels=where)
-        lag = GaugeMetricFamily("cadence_lag_seconds", "The longest wait of those.", labels=where)
+        labels = ["database", "queue", "state"]
+        late = GaugeMetricFamily("cadence_due_calls", "Due and not started.", labels=labels)
+        lag = GaugeMetricFamily("cadence_lag_seconds", "The longest wait of those.", labels=labels)
         try:
-            codes = Tally(problem.code for problem in health.problems())
+            codes = collections.Counter(problem.code for problem in health.problems())
             for alias in databases.aliases():
                 last = Mark.objects.using(alias).when(marks.sweep(conf().region))
                 sweep.add_metric([alias], (last or 0) / clock.SECOND)
@@ -58,7 +58,7 @@ class Health(Collector):
                     late.add_metric([alias, queue, state], calls)
                     lag.add_metric([alias, queue, state], waited / clock.SECOND)
         except Error:
-            codes = Tally(["database"])
+            codes = collections.Counter(["database"])
         problems = GaugeMetricFamily("cadence_problems", "As in cadence status.", labels=["code"])
         for code, number in codes.items():
             problems.add_metric([code], number)
@@ -67,7 +67,7 @@ class Health(Collector):
 
 
 def registry() -> CollectorRegistry:
-    """What this process has counted or, with PROMETHEUS_MULTIPROC_DIR, all that share it."""
+    """Return this process's metrics, or those of all that share PROMETHEUS_MULTIPROC_DIR."""
     if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
         return REGISTRY
     shared = CollectorRegistry()
@@ -76,7 +76,7 @@ def registry() -> CollectorRegistry:
 
 
 def metrics(request: HttpRequest) -> HttpResponse:
-    """A view of `registry()` and `Health`. It asks for no login, so guard it or its URL."""
+    """Serve `registry()` and `Health`. This view asks for no login, so guard it or its URL."""
     both = CollectorRegistry()
     both.register(registry())
     both.register(Health())

@@ -1,7 +1,7 @@
 """The `cadence_timeline` fixture.
 
 pytest loads this in every project of the environment, so it imports nothing of Django's until a
-test asks for the fixture.
+test asks for the fixture. A `lazy import` would not do: pytest reads every attribute of a plugin.
 """
 
 from collections.abc import Generator, Iterator
@@ -39,12 +39,12 @@ def cadence_timeline(request: pytest.FixtureRequest, db: None) -> Iterator[Timel
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Before `db` is looked for, which would be "not found", or would skip the test."""
-    if NAME in getattr(item, "fixturenames", ()) and (lack := _lack(item.config)):
-        pytest.fail(f"The {NAME} fixture needs {lack}", pytrace=False)
+    """Say what the fixture lacks, before pytest reports `db` as not found or skips the test."""
+    if NAME in getattr(item, "fixturenames", ()) and (missing := _missing_requirement(item.config)):
+        pytest.fail(f"The {NAME} fixture needs {missing}", pytrace=False)
 
 
-def _lack(config: pytest.Config) -> str | None:
+def _missing_requirement(config: pytest.Config) -> str | None:
     if not any(
         getattr(plugin, "__name__", None) == "pytest_django.plugin"
         for plugin in config.pluginmanager.get_plugins()
@@ -63,7 +63,7 @@ def _lack(config: pytest.Config) -> str | None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    """A target's exception fails the test itself, and not its teardown."""
+    """Make a target's exception fail the test itself, and not its teardown."""
     timeline = item.stash.get(TIMELINE, None)
     if timeline is None:
         return (yield)
@@ -75,5 +75,5 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     try:
         timeline.conclude()
     except AssertionError as failure:
-        # It holds the target's traceback. This hook's own would only be pytest's frames.
+        # The message holds the target's traceback. This hook's would show only pytest's frames.
         raise pytest.fail.Exception(str(failure), pytrace=False) from None

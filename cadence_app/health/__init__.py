@@ -12,16 +12,16 @@ from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import deployments, marks
 from cadence_app.health import clocks, regions, schedules
-from cadence_app.health.backlogs import Backlog, backlogs, behind
-from cadence_app.health.code import unrunnable
+from cadence_app.health.backlogs import Backlog, backlogs, lag_problem
+from cadence_app.health.compatibility import unrunnable
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, Mark, Schedule, ScheduleState, State
 from cadence_app.storage import databases
 
 __all__ = ["Problem", "Status", "problems", "status", "unrunnable"]
 
-#: How many of the next calls `problems` holds against the code.
-GLANCE = 10_000
+#: `problems()` checks only this many calls against their tasks: those that are due first.
+MAX_CHECKED_CALLS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,21 +39,24 @@ class Status:
 
 
 def problems(using: str | None = None) -> list[Problem]:
-    """The problems that can be found without reading every call."""
+    """Return the problems that can be found without reading every call."""
     aliases = [using] if using else databases.aliases()
-    found = [] if using else list(_silent_databases())
+    found = [] if using else list(_unreadable_databases())
     for alias in aliases:
-        found += [*_quick(alias, backlogs(alias)), *unrunnable(alias, soonest=GLANCE)]
+        found += [
+            *_sweep_and_queue_problems(alias, backlogs(alias)),
+            *unrunnable(alias, limit=MAX_CHECKED_CALLS),
+        ]
     return found
 
 
 def status() -> Status:
-    """Everything, over all databases. It counts every row."""
-    found = list(_silent_databases())
+    """Return the full report on all databases. It counts every row, so it can be slow."""
+    found = list(_unreadable_databases())
     sweeps, lags, skews = [], [0], []
     for alias in databases.aliases():
         late = backlogs(alias)
-        found += [*_quick(alias, late), *unrunnable(alias)]
+        found += [*_sweep_and_queue_problems(alias, late), *unrunnable(alias)]
         lags += [backlog.lag for backlog in late]
         sweeps.append(Mark.objects.using(alias).when(marks.sweep(conf().region)))
         skews.append(clocks.own_skew(alias))
@@ -62,22 +65,22 @@ def status() -> Status:
         problems=found,
         last_sweep=clock.to_datetime(min(filter(None, sweeps))) if all(sweeps) else None,
         lag_seconds=max(lags) / clock.SECOND,
-        counts=_count(DelayedCall, State.values),
-        schedules=_count(Schedule, ScheduleState.values),
+        counts=_count_by_state(DelayedCall, State.values),
+        schedules=_count_by_state(Schedule, ScheduleState.values),
         skew_seconds=max(skews, key=abs) / clock.SECOND,
         regions=conf().regions,
         broker=deployments.address(),
     )
 
 
-def _count(model: Any, states: list[str]) -> dict[str, int]:
+def _count_by_state(model: Any, states: list[str]) -> dict[str, int]:
     counts = Counter(dict.fromkeys(states, 0))
     for alias in databases.aliases():
         counts.update(dict(model.objects.using(alias).values_list("state").annotate(Count("pk"))))
     return dict(counts)
 
 
-def _silent_databases() -> Iterator[Problem]:
+def _unreadable_databases() -> Iterator[Problem]:
     for alias, error in databases.survey().silent.items():
         yield Problem(
             "database",
@@ -86,7 +89,7 @@ def _silent_databases() -> Iterator[Problem]:
         )
 
 
-def _quick(alias: str, late: list[Backlog]) -> Iterator[Problem]:
+def _sweep_and_queue_problems(alias: str, late: list[Backlog]) -> Iterator[Problem]:
     swept = marks.swept_lately(alias, conf().region)
     if not swept:
         last = Mark.objects.using(alias).when(marks.sweep(conf().region))
@@ -101,7 +104,7 @@ def _quick(alias: str, late: list[Backlog]) -> Iterator[Problem]:
         )
     for backlog in late:
         if backlog.lag > conf().stale_after and (swept or backlog.state == State.SENT):
-            yield behind(alias, backlog)
+            yield lag_problem(alias, backlog)
     yield from regions.problems(alias)
     yield from clocks.problems(alias)
     if swept:

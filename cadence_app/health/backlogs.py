@@ -12,7 +12,7 @@ from cadence_app.models import DelayedCall, State
 from cadence_app.models.queryset import unblocked
 from cadence_app.worker.parent import LONGEST_BOUNCE
 
-#: The furthest that a call which is already due can have been put off.
+#: A due call's `wake_at` is at most this far ahead, as after a worker lacked its task.
 POSTPONED = LONGEST_BOUNCE + clock.SECOND
 
 
@@ -20,6 +20,7 @@ class Backlog(NamedTuple):
     state: str
     queue: str
     calls: int
+    #: How long the oldest call has waited, in microseconds.
     lag: int
 
 
@@ -43,7 +44,8 @@ def backlogs(alias: str) -> list[Backlog]:
     ]
 
 
-def behind(alias: str, backlog: Backlog) -> Problem:
+def lag_problem(alias: str, backlog: Backlog) -> Problem:
+    """Explain a late backlog: its calls are not sent, or their queue is slow or has no worker."""
     queue = backlog.queue
     late = seconds(backlog.lag)
     waiting = f"{backlog.calls} call(s) for the queue {queue!r}, the oldest {late} late,"

@@ -17,44 +17,45 @@ from cadence_app.models import DelayedCall, Schedule, State
 def problems(alias: str) -> Iterator[Problem]:
     sweepers = deployments.sweepers(alias)
     for rank, group in groupby(sorted(sweepers), key=lambda sweeper: sweeper.rank):
-        if len(rivals := list(group)) > 1:
-            yield _overlap(alias, rank, rivals)
-    # `no_sweep` speaks for this deployment's own rank.
+        if len(overlapping := list(group)) > 1:
+            yield _overlap(alias, rank, overlapping)
+    # If this deployment's own rank is not swept, that is reported as `no_sweep`.
     covered = {conf().region, *(sweeper.rank for sweeper in sweepers)}
     # A sweeper that has not said which ranks it takes is given time to show it.
     unsure = any(sweeper.address == deployments.UNKNOWN for sweeper in sweepers)
     now = clock.now()
     for rank in sorted({*ranks_of(DelayedCall, alias), *ranks_of(Schedule, alias)}):
         if rank not in covered:
-            since = _neglected_since(alias, rank, now - (conf().stale_after if unsure else 0))
+            since = _oldest_wake_at(alias, rank, now - (conf().stale_after if unsure else 0))
             if since is not None:
                 yield _unswept(alias, rank, now - since)
 
 
 def ranks_of(model: Any, alias: str) -> Iterator[int]:
-    """The ranks in the wake index, by one descent of it for each."""
+    """Yield the ranks that have live rows, with one index lookup for each and no scan."""
     rows = model.objects.using(alias)
     if connections[alias].features.supports_partial_indexes:
-        # It implies the index's condition. With none, it would wade through finished calls.
+        # This filter lets the database use the partial index. Where the index holds every row,
+        # the same filter would make it read through the finished calls.
         rows = rows.filter(wake_at__lte=clock.LATEST)
     ranks, rank = rows.order_by("region").values_list("region", flat=True), -1
     while following := ranks.filter(region__gt=rank)[:1]:
         yield (rank := following[0])
 
 
-def _neglected_since(alias: str, rank: int, until: int) -> int | None:
+def _oldest_wake_at(alias: str, rank: int, until: int) -> int | None:
     due = DelayedCall.objects.using(alias).filter(region=rank, wake_at__lte=until)
-    wakings = due.order_by("wake_at").values_list("wake_at", flat=True)
+    wake_times = due.order_by("wake_at").values_list("wake_at", flat=True)
     live = (State.PENDING, State.SENT, State.RUNNING)
-    firsts = [first for state in live for first in wakings.filter(state=state)[:1]]
-    # Those in code are left out: once a region is retired, nobody could end them.
+    firsts = [*wake_times.filter(state=state)[:1] for state in live]
+    # Declared schedules are left out: once their region is retired, nobody could end them.
     stored = Schedule.objects.using(alias).filter(region=rank, wake_at__lte=until, declared_at=None)
     firsts += stored.order_by("wake_at").values_list("wake_at", flat=True)[:1]
     return min(map(clock.instant, firsts), default=None)
 
 
-def _overlap(alias: str, rank: int, rivals: list[Sweeper]) -> Problem:
-    if len({rival.home for rival in rivals}) < len(rivals):
+def _overlap(alias: str, rank: int, sweepers: list[Sweeper]) -> Problem:
+    if len({sweeper.home for sweeper in sweepers}) < len(sweepers):
         fix = (
             'Give each deployment its own CADENCE["REGION"]. If these are one deployment, give '
             "all its beats and sweep commands the same broker address."
@@ -66,8 +67,9 @@ def _overlap(alias: str, rank: int, rivals: list[Sweeper]) -> Problem:
         )
     return Problem(
         "region_overlap",
-        f"Rank {rank} on the database {alias!r} is swept by {len(rivals)} deployments: "
-        f"{' and '.join(map(_describe, rivals))}. No call runs twice, but any of them may run it.",
+        f"Rank {rank} on the database {alias!r} is swept by {len(sweepers)} deployments: "
+        f"{' and '.join(map(_describe, sweepers))}. No call runs twice, but any of them may "
+        "run it.",
         fix,
     )
 

@@ -15,7 +15,7 @@ from cadence_app.storage import schedule_rows
 
 def problems(alias: str) -> Iterator[Problem]:
     now, rows = clock.now(), Schedule.objects.using(alias)
-    # One that waits for its last call is looked at after a pause, and that call speaks for it.
+    # A schedule that waits for its last call is looked at only after a pause, so allow for that.
     late = rows.filter(
         region__in=conf().regions,
         wake_at__lte=now + conf().look_ahead + LONGEST_PAUSE + 1,
@@ -24,9 +24,10 @@ def problems(alias: str) -> Iterator[Problem]:
     found = list(
         late.filter(declared_at=None).only("key", "owner", "name", "next_at")[: schedule_rows.BATCH]
     )
-    # One that no sweep finds in its code any more is about to end.
+    # A declared schedule counts only while sweeps find it in their code. Otherwise it soon ends.
     found += late.filter(seen_at__gte=now - conf().stale_after - EVERY)
     ids = [each.pk.hex for each in found[: schedule_rows.BATCH]]
+    # A schedule whose last call is still live is not stuck. A late call is reported as lag.
     busy = {call.slot for call in schedule_rows.live(connections[alias], ids)} if ids else set()
     if stuck := [each for each in found[: schedule_rows.BATCH] if each.pk.hex not in busy]:
         first = min(stuck, key=lambda each: each.next_at)

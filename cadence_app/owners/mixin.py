@@ -1,6 +1,7 @@
 """`HasDelays`, and the end of an instance's calls and schedules when it is deleted."""
 
 from collections import defaultdict
+from itertools import batched
 from typing import Any, cast
 
 from django.db import connections, models
@@ -9,19 +10,15 @@ from django.dispatch import receiver
 
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.owners.delays import (
-    Delays,
-    calls_alias,
-    cancel_after_commit,
-    owner_of,
-    owning_model,
-    unschedule_after_commit,
-)
+from cadence_app.owners.after_commit import cancel_after_commit, unschedule_after_commit
+from cadence_app.owners.delays import Delays
+from cadence_app.owners.identity import calls_alias, owner_name, owning_model
 from cadence_app.storage import cancels
 
+#: This many names are within every database's limit on parameters.
 OWNERS_PER_STATEMENT = 900
 
-_watched: set[type[models.Model]] = set()
+_connected: set[type[models.Model]] = set()
 
 
 class HasDelays:
@@ -39,47 +36,48 @@ class HasDelays:
 def _on_new_model(sender: type[models.Model], **_: Any) -> None:
     # A migration's models are left out, as Cadence's table may not exist yet.
     if issubclass(sender, HasDelays) and sender.__module__ != "__fake__":
-        # A subclass's deletion also announces its parent's, unless it keeps the parent.
-        _watch(owning_model(sender))
-    elif sender._meta.proxy and sender._meta.concrete_model in _watched:
-        _watch(sender)
+        # Deleting a subclass's instance sends its parent's signals too, unless the parent is kept.
+        _connect_signals(owning_model(sender))
+    elif sender._meta.proxy and sender._meta.concrete_model in _connected:
+        _connect_signals(sender)
 
 
-def _watch(model: type[models.Model]) -> None:
-    """Model by model: a receiver for all would stop Django's fast deletes everywhere."""
-    _watched.add(model)
-    pre_delete.connect(_note, model)
-    post_delete.connect(_cancel_noted, model)
+def _connect_signals(model: type[models.Model]) -> None:
+    """Listen to one model. A receiver for all would stop Django's fast deletes everywhere."""
+    _connected.add(model)
+    pre_delete.connect(_remember_owner, model)
+    post_delete.connect(_end_calls_and_schedules, model)
     for subclass in model.__subclasses__():
         if subclass._meta.proxy:
-            _watch(subclass)
+            _connect_signals(subclass)
 
 
-def _noted(model: type[models.Model], using: str) -> dict[str, list[str]]:
-    """The owners of one model that this deletion is removing, by the database of their calls.
+def _being_deleted(model: type[models.Model], using: str) -> dict[str, list[str]]:
+    """Return the owners of one model that are being deleted, by the database of their calls.
 
-    Django announces all of them inside one atomic block before it deletes any. Kept on that
-    block, they are forgotten if the deletion fails. On MongoDB the block undoes nothing, so each
-    model's calls are cancelled only once its own rows are gone.
+    Django sends `pre_delete` for all of them, inside one atomic block, before it deletes any. The
+    names are kept on that block, so they are forgotten if the deletion fails. On MongoDB the block
+    undoes nothing, so each model's calls are cancelled only once its own rows are gone.
     """
     by_model = vars(connections[using].atomic_blocks[-1]).setdefault("cadence_owners", {})
-    noted: dict[str, list[str]] = by_model.setdefault(model, defaultdict(list))
-    return noted
+    by_alias: dict[str, list[str]] = by_model.setdefault(model, defaultdict(list))
+    return by_alias
 
 
-def _note(sender: type[models.Model], instance: models.Model, using: str, **_: Any) -> None:
+def _remember_owner(
+    sender: type[models.Model], instance: models.Model, using: str, **_: Any
+) -> None:
     require_writable("delete an owner of calls")
-    _noted(sender, using)[calls_alias(instance, using)].append(owner_of(instance, using))
+    _being_deleted(sender, using)[calls_alias(instance, using)].append(owner_name(instance, using))
 
 
-def _cancel_noted(sender: type[models.Model], using: str, **_: Any) -> None:
-    noted = _noted(sender, using)
-    while noted:
-        alias, owners = noted.popitem()
-        for start in range(0, len(owners), OWNERS_PER_STATEMENT):
-            some = owners[start : start + OWNERS_PER_STATEMENT]
-            calls = DelayedCall.objects.using(alias).filter(owner__in=some)
-            schedules = Schedule.objects.using(alias).filter(owner__in=some).in_force()
+def _end_calls_and_schedules(sender: type[models.Model], using: str, **_: Any) -> None:
+    by_alias = _being_deleted(sender, using)
+    while by_alias:
+        alias, owners = by_alias.popitem()
+        for chunk in batched(owners, OWNERS_PER_STATEMENT, strict=False):
+            calls = DelayedCall.objects.using(alias).filter(owner__in=chunk)
+            schedules = Schedule.objects.using(alias).filter(owner__in=chunk).in_force()
             if alias == using:
                 schedules.unschedule()
                 cancels.every(calls)

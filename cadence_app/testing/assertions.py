@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Sequence
 from datetime import datetime, timedelta
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, Unpack
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
@@ -18,12 +18,10 @@ from cadence_app.testing.history import History
 from cadence_app.testing.matchers import Filters, Matcher, Target
 from cadence_app.testing.raised import Raised, Watch
 
-# unittest and pytest then end a traceback at the test's own line.
+# These flags make unittest and pytest end a traceback at the test's own line.
 __unittest = __tracebackhide__ = True
 
-P = ParamSpec("P")
-T = TypeVar("T")
-ErrorType = type[BaseException] | tuple[type[BaseException], ...]
+type ErrorType = type[BaseException] | tuple[type[BaseException], ...]
 
 
 def _awaitable[**P, T](assertion: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -32,15 +30,16 @@ def _awaitable[**P, T](assertion: Callable[P, T]) -> Callable[P, Coroutine[Any, 
         try:
             return await sync_to_async(assertion)(*args, **kwargs)
         except AssertionError as failure:
-            raise failure.with_traceback(None) from None  # Without asgiref's frames.
+            raise failure.with_traceback(None) from None  # This drops asgiref's frames.
 
     return run
 
 
 class Assertions:
-    """Each takes a task, its name or a signature, or nothing for any task, and `Filters`.
+    """The assertions of a `Timeline`.
 
-    It wants exactly `times` matches, and returns the last.
+    Each takes a target and `Filters`. The target is a task, its name or a signature; without one,
+    any task matches. An assertion needs exactly `times` matches, and returns the last of them.
     """
 
     def __init__(self, now: int) -> None:
@@ -67,14 +66,14 @@ class Assertions:
         times: int = 1,
         **filters: Unpack[Filters],
     ) -> DelayedCall:
-        """A call is waiting, and due `at` that time or `after` so long from now."""
-        wanted = _waiting(target, filters)
+        """Assert that a call is waiting, and due `at` that time or `after` so long from now."""
+        matcher = _armed_matcher(target, filters)
         if after is not None or at is not None:
-            _due(wanted, due(after, at, self._now))
-        return self._expect("armed call", wanted, self._history.waiting(), _positive(times))[-1]
+            _require_due(matcher, due(after, at, self._now))
+        return self._expect("armed call", matcher, self._history.waiting(), _positive(times))[-1]
 
     def assert_not_armed(self, target: Target | None = None, **filters: Unpack[Filters]) -> None:
-        self._expect("armed call", _waiting(target, filters), self._history.waiting(), 0)
+        self._expect("armed call", _armed_matcher(target, filters), self._history.waiting(), 0)
 
     def assert_scheduled(
         self,
@@ -88,24 +87,27 @@ class Assertions:
         times: int = 1,
         **filters: Unpack[Filters],
     ) -> Schedule:
-        """A schedule is in force."""
-        wanted = Matcher(target, filters)
-        wanted.equal("cron", cron and timing.recurring(cron, None, "UTC").cron)
-        wanted.equal("zone", zone and timing.recurring("@daily", None, zone).zone)
+        """Assert that a schedule is active, or with `paused=True` that it is paused."""
+        matcher = Matcher(target, filters)
+        matcher.equal("cron", cron and timing.recurring(cron, None, "UTC").cron)
+        matcher.equal("zone", zone and timing.recurring("@daily", None, zone).zone)
         if every is not None:
             period = clock.to_timedelta(duration("every", every))
-            wanted.where(f"every {period}", lambda row: row.every == period)
+            matcher.where(f"every {period}", lambda row: row.every == period)
         if next_at is not None:
             first = clock.to_datetime(moment("next_at", next_at))
-            wanted.where(f"next due {tables.when(first)}", lambda r: tables.upcoming(r) == first)
+            matcher.where(
+                f"next due {tables.format_time(first)}",
+                lambda r: tables.next_occurrence(r) == first,
+            )
         state = ScheduleState.PAUSED if paused else ScheduleState.ACTIVE
-        wanted.where(f"that is {state}", lambda row: row.state == state)
-        return self._expect_schedules(wanted, _positive(times))[-1]
+        matcher.where(f"that is {state}", lambda row: row.state == state)
+        return self._expect_schedules(matcher, _positive(times))[-1]
 
     def assert_not_scheduled(
         self, target: Target | None = None, **filters: Unpack[Filters]
     ) -> None:
-        """No schedule is in force, paused or not."""
+        """Assert that no schedule matches, whether active or paused."""
         self._expect_schedules(Matcher(target, filters), 0)
 
     # What has happened.
@@ -118,30 +120,32 @@ class Assertions:
         times: int = 1,
         **filters: Unpack[Filters],
     ) -> DelayedCall:
-        """A call is done, by an attempt that started `at` that time."""
-        wanted = Matcher(target, filters)
+        """Assert that a call is done, by an attempt that started `at` that time."""
+        matcher = Matcher(target, filters)
         if at is not None:
             began = clock.to_datetime(moment("at", at))
-            wanted.where(f"started {tables.when(began)}", lambda call: call.started_at == began)
-        return self._ended(State.DONE, wanted, times)[-1]
+            matcher.where(
+                f"started {tables.format_time(began)}", lambda call: call.started_at == began
+            )
+        return self._expect_state(State.DONE, matcher, times)[-1]
 
     def assert_not_run(self, target: Target | None = None, **filters: Unpack[Filters]) -> None:
-        """No call has started, whatever came of it."""
-        wanted = Matcher(target, filters)
-        wanted.where("that started", lambda call: call.attempt > 0)
+        """Assert that no call has started, even one that then failed or was refused."""
+        matcher = Matcher(target, filters)
+        matcher.where("that started", lambda call: call.attempt > 0)
         calls = [*(call for call, _ in self._watch.attempts), *self._history.calls()]
-        if found := list({call.pk: call for call in calls if wanted.matches(call)}.values()):
-            raise self._failure("call", wanted, 0, len(found), [tables.calls("Started", found)])
+        if found := list({call.pk: call for call in calls if matcher.matches(call)}.values()):
+            raise self._failure("call", matcher, 0, len(found), [tables.calls("Started", found)])
 
     def assert_dropped(
         self, target: Target | None = None, *, times: int = 1, **filters: Unpack[Filters]
     ) -> DelayedCall:
-        return self._ended(State.DROPPED, Matcher(target, filters), times)[-1]
+        return self._expect_state(State.DROPPED, Matcher(target, filters), times)[-1]
 
     def assert_cancelled(
         self, target: Target | None = None, *, times: int = 1, **filters: Unpack[Filters]
     ) -> DelayedCall:
-        return self._ended(State.CANCELLED, Matcher(target, filters), times)[-1]
+        return self._expect_state(State.CANCELLED, Matcher(target, filters), times)[-1]
 
     def assert_refused(
         self,
@@ -151,9 +155,9 @@ class Assertions:
         times: int = 1,
         **filters: Unpack[Filters],
     ) -> DelayedCall:
-        wanted = Matcher(target, filters)
-        wanted.equal("reason", reason)
-        return self._ended(State.REFUSED, wanted, times)[-1]
+        matcher = Matcher(target, filters)
+        matcher.equal("reason", reason)
+        return self._expect_state(State.REFUSED, matcher, times)[-1]
 
     def assert_failed(
         self,
@@ -163,11 +167,11 @@ class Assertions:
         times: int = 1,
         **filters: Unpack[Filters],
     ) -> DelayedCall:
-        """A call has failed for good, having raised `error`. Its exceptions are then expected."""
-        wanted = Matcher(target, filters)
+        """Assert that a call failed for good with `error`. A strict timeline then allows that."""
+        matcher = Matcher(target, filters)
         if error is not None:
-            self._raising(wanted, error)
-        calls = self._ended(State.FAILED, wanted, times)
+            self._require_error(matcher, error)
+        calls = self._expect_state(State.FAILED, matcher, times)
         self._watch.known.update(self._raised_by(calls, error or BaseException))
         return calls[-1]
 
@@ -178,13 +182,16 @@ class Assertions:
         error: ErrorType = BaseException,
         **filters: Unpack[Filters],
     ) -> BaseException:
-        """Some attempt has raised `error`, whatever followed. Those so far are then expected."""
-        wanted = Matcher(target, filters)
-        self._raising(wanted, error)
+        """Assert that an attempt raised `error`, even if a later one succeeded.
+
+        A strict timeline then allows the matching exceptions that have been raised so far.
+        """
+        matcher = Matcher(target, filters)
+        self._require_error(matcher, error)
         attempts = [call for call, _ in self._watch.attempts]
-        raised = self._raised_by(list(filter(wanted.matches, attempts)), error)
+        raised = self._raised_by(list(filter(matcher.matches, attempts)), error)
         if not raised:
-            raise self._unexpected("call", wanted, 1, 0)
+            raise self._call_failure("call", matcher, 1, 0)
         self._watch.known.update(raised)
         return raised[-1].exception
 
@@ -200,13 +207,13 @@ class Assertions:
     aassert_failed = _awaitable(assert_failed)
     aassert_raised = _awaitable(assert_raised)
 
-    def _raising(self, wanted: Matcher, error: ErrorType) -> None:
+    def _require_error(self, matcher: Matcher, error: ErrorType) -> None:
         kinds = error if isinstance(error, tuple) else (error,)
         if not all(isinstance(kind, type) for kind in kinds):
             raise TypeError(f"error is {error!r:.80}. Give a class, such as ValueError.")
         armings = {_arming(call) for call, _ in self._attempts_raising(error)}
         names = " or ".join(kind.__name__ for kind in kinds)
-        wanted.where(f"that raised {names}", lambda call: _arming(call) in armings)
+        matcher.where(f"that raised {names}", lambda call: _arming(call) in armings)
 
     def _raised_by(self, calls: Sequence[DelayedCall], error: ErrorType) -> list[Raised]:
         armings = set(map(_arming, calls))
@@ -218,62 +225,62 @@ class Assertions:
             (call, each) for call, each in attempts if each and isinstance(each.exception, error)
         ]
 
-    def _ended(self, state: State, wanted: Matcher, times: int) -> list[DelayedCall]:
+    def _expect_state(self, state: State, matcher: Matcher, times: int) -> list[DelayedCall]:
         calls = [call for call in self._history.calls() if call.state == state]
-        return self._expect(f"{state} call", wanted, calls, _positive(times))
+        return self._expect(f"{state} call", matcher, calls, _positive(times))
 
     def _expect(
-        self, noun: str, wanted: Matcher, calls: Sequence[DelayedCall], times: int
+        self, noun: str, matcher: Matcher, calls: Sequence[DelayedCall], times: int
     ) -> list[DelayedCall]:
-        found = list(filter(wanted.matches, calls))
+        found = list(filter(matcher.matches, calls))
         if len(found) == times:
             return found
-        raise self._unexpected(noun, wanted, times, len(found))
+        raise self._call_failure(noun, matcher, times, len(found))
 
-    def _unexpected(self, noun: str, wanted: Matcher, times: int, found: int) -> AssertionError:
-        def nearest_first(call: DelayedCall) -> tuple[bool, bool]:
-            """A table is cut short, and must not lose the rows that the assertion is about."""
-            return not wanted.matches(call), wanted.task not in (None, call.task)
+    def _call_failure(self, noun: str, matcher: Matcher, times: int, found: int) -> AssertionError:
+        def relevance(call: DelayedCall) -> tuple[bool, bool]:
+            """Put the rows that the assertion is about first, as a long table is cut short."""
+            return not matcher.matches(call), matcher.task not in (None, call.task)
 
-        armed = sorted(self._history.waiting(), key=nearest_first)
+        armed = sorted(self._history.waiting(), key=relevance)
         shown = [tables.calls("Armed", armed)]
         if rest := [call for call in reversed(self._history.calls()) if call.finished_at]:
-            shown.append(tables.calls("Ended", sorted(rest, key=nearest_first)))
-        return self._failure(noun, wanted, times, found, shown)
+            shown.append(tables.calls("Ended", sorted(rest, key=relevance)))
+        return self._failure(noun, matcher, times, found, shown)
 
-    def _expect_schedules(self, wanted: Matcher, times: int) -> list[Schedule]:
+    def _expect_schedules(self, matcher: Matcher, times: int) -> list[Schedule]:
         schedules = self._history.schedules()
-        found = list(filter(wanted.matches, schedules))
+        found = list(filter(matcher.matches, schedules))
         if len(found) == times:
             return found
-        schedules.sort(key=lambda row: wanted.task not in (None, row.task))
+        schedules.sort(key=lambda row: matcher.task not in (None, row.task))
         shown = [tables.schedules("Schedules", schedules)]
-        raise self._failure("schedule", wanted, times, len(found), shown)
+        raise self._failure("schedule", matcher, times, len(found), shown)
 
     def _failure(
-        self, noun: str, wanted: Matcher, times: int, found: int, shown: list[str]
+        self, noun: str, matcher: Matcher, times: int, found: int, shown: list[str]
     ) -> AssertionError:
-        expected = f"{times or 'no'} {noun}{'s' if times > 1 else ''}{wanted}"
+        expected = f"{times or 'no'} {noun}{'s' if times > 1 else ''}{matcher}"
         parts = [f"Expected {expected}, but found {found or 'none'}.", *shown, self._watch.report()]
         return AssertionError("\n\n".join(filter(None, parts)))
 
 
 def _arming(call: DelayedCall) -> tuple[UUID, int]:
-    """A call that replaces another under its key has the same id."""
+    """Identify one arming of a call. The id is not enough, as a replacement keeps it."""
     return call.pk, call.armings
 
 
-def _waiting(target: Target | None, filters: Filters) -> Matcher:
-    wanted = Matcher(target, filters)
+def _armed_matcher(target: Target | None, filters: Filters) -> Matcher:
+    matcher = Matcher(target, filters)
     if target is None and not filters:
         # Whether a schedule's next occurrence is armed yet depends on the second of the day.
-        wanted.where("outside schedules", lambda call: call.schedule_id is None)
-    return wanted
+        matcher.where("outside schedules", lambda call: call.schedule_id is None)
+    return matcher
 
 
-def _due(wanted: Matcher, instant: int) -> None:
+def _require_due(matcher: Matcher, instant: int) -> None:
     at = clock.to_datetime(instant)
-    wanted.where(f"due {tables.when(at)}", lambda call: call.due_at == at)
+    matcher.where(f"due {tables.format_time(at)}", lambda call: call.due_at == at)
 
 
 def _positive(times: int) -> int:

@@ -20,7 +20,8 @@ class TimelineMixin:
     timeline_declared: bool | Iterable[Target] = True
     timeline_strict: bool = True
 
-    # The hooks that IsolatedAsyncioTestCase uses, as many a `setUp` does not call `super()`.
+    # A test's own `setUp` often does not call `super()`, so this overrides the private hooks around
+    # it, as unittest's IsolatedAsyncioTestCase does.
 
     def _callSetUp(self: Any) -> None:
         timeline = Timeline(

@@ -12,7 +12,7 @@ from kombu.utils import json
 
 from cadence_app.celeryapp import payload, registry
 from cadence_app.models.call import StoredSignature
-from cadence_app.owners.delays import owner_of
+from cadence_app.owners.identity import owner_name
 from cadence_app.testing import tables
 
 __unittest = __tracebackhide__ = True
@@ -22,7 +22,7 @@ type Target = Task | Signature | str
 
 
 class Filters(TypedDict, total=False):
-    #: For these three, None means that it has none.
+    #: `key=None`, `owner=None` or `name=None` matches only the rows that have none.
     key: str | None
     owner: models.Model | None
     name: str | None
@@ -31,7 +31,7 @@ class Filters(TypedDict, total=False):
 
 
 def task_name(target: Target, remote: bool = False) -> str:
-    """A mistyped name is an error, or an assertion that nothing has it could never fail."""
+    """Return the target's name. An unknown one raises, or `assert_not_run` could never fail."""
     if isinstance(target, Task):
         return str(target.name)
     if not isinstance(target, Signature | str):
@@ -47,31 +47,31 @@ def task_name(target: Target, remote: bool = False) -> str:
 
 
 class Matcher:
-    """Conditions on a row, and the words for them."""
+    """The conditions that a row must meet, each with its description for a failure's message."""
 
     def __init__(self, target: Target | None, filters: Filters) -> None:
         if unknown := set(filters) - set(Filters.__annotations__):
             known = ", ".join(Filters.__annotations__)
             raise TypeError(f"This assertion takes no {min(unknown)}. Its filters are {known}.")
-        self._tests: list[Callable[[Any], bool]] = []
-        self._words: list[str] = []
+        self._conditions: list[Callable[[Any], bool]] = []
+        self._descriptions: list[str] = []
         self.task: str | None = None
         if target is not None:
             self.task = name = task_name(target, filters.get("remote", False))
-            self._tests.append(lambda row: registry.current_name(row.task) == name)
+            self._conditions.append(lambda row: registry.current_name(row.task) == name)
             if isinstance(target, Signature):
-                self._like(name, target, filters.get("remote", False))
+                self._require_signature(name, target, filters.get("remote", False))
             else:
-                self._words.append(f"of {name}")
+                self._descriptions.append(f"of {name}")
         for column, value in filters.items():
             if value is None:
-                self._lacking(column)
+                self._require_null(column)
             else:
                 self.equal(column, _owner(value) if column == "owner" else value)
 
-    def _like(self, name: str, signature: Signature, remote: bool) -> None:
-        """One that no call could have is an error, as a mistyped name is."""
-        text = tables.invocation(name, signature.args, signature.kwargs)
+    def _require_signature(self, name: str, signature: Signature, remote: bool) -> None:
+        """Require these arguments and options. A signature that no call could have raises."""
+        text = tables.format_call(name, signature.args, signature.kwargs)
         task = None if remote else registry.find(name)
         shape = registry.shape(len(signature.args), *signature.kwargs)
         if task is not None and (misfit := registry.misfit(task, shape)):
@@ -82,9 +82,9 @@ class Matcher:
         self.where(f"of {text}", lambda row: _has_arguments(row, name, signature))
         for option, value in signature.options.items():
             if value is not None:
-                self._with_option(option, value)
+                self._require_option(option, value)
 
-    def _with_option(self, option: str, value: object) -> None:
+    def _require_option(self, option: str, value: object) -> None:
         if option in (*payload.TIMING, *payload.IDENTITY):
             raise ValueError(f"The signature sets {option}, which no call has. Leave it out.")
         if option == "queue":
@@ -92,44 +92,44 @@ class Matcher:
         else:
             self.where(
                 f"with {option} {value!r}",
-                lambda row: _same(value, json.loads(row.options or "{}").get(option)),
+                lambda row: _equivalent(value, json.loads(row.options or "{}").get(option)),
             )
 
-    def _lacking(self, column: str) -> None:
+    def _require_null(self, column: str) -> None:
         if column in ("queue", "remote"):
             raise TypeError(f"{column} is None, which it is for no call. Leave it out.")
         self.where(f"with no {column}", lambda row: getattr(row, column) is None)
 
-    def where(self, words: str, test: Callable[[Any], bool]) -> None:
-        self._words.append(words)
-        self._tests.append(test)
+    def where(self, description: str, condition: Callable[[Any], bool]) -> None:
+        self._descriptions.append(description)
+        self._conditions.append(condition)
 
     def equal(self, column: str, value: object) -> None:
         if value is not None:
             self.where(f"with {column} {value!r}", lambda row: getattr(row, column) == value)
 
     def matches(self, row: StoredSignature) -> bool:
-        return all(test(row) for test in self._tests)
+        return all(condition(row) for condition in self._conditions)
 
     def __str__(self) -> str:
-        return "".join(f" {words}" for words in self._words)
+        return "".join(f" {description}" for description in self._descriptions)
 
 
 def _owner(instance: object) -> str:
     if not isinstance(instance, models.Model):
         raise TypeError(f"owner is {instance!r:.80}. Give a model instance.")
-    return owner_of(instance, router.db_for_write(type(instance), instance=instance))
+    return owner_name(instance, router.db_for_write(type(instance), instance=instance))
 
 
 def _has_arguments(row: StoredSignature, name: str, signature: Signature) -> bool:
     task = None if row.remote else registry.find(name)
-    wanted = _bound(task, signature.args, signature.kwargs)
-    stored = _bound(task, row.args, row.kwargs)
-    return _same(wanted, stored)
+    expected = _bind(task, signature.args, signature.kwargs)
+    stored = _bind(task, row.args, row.kwargs)
+    return _equivalent(expected, stored)
 
 
-def _bound(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The same whether an argument is given by position, by name or by default."""
+def _bind(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Return the arguments in one form, whether given by position, by name or by default."""
     if task is None or registry.batch_size(task):
         return [args, kwargs]
     try:
@@ -140,14 +140,19 @@ def _bound(task: Task | None, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     return bound.arguments
 
 
-def _same(wanted: Any, stored: Any) -> bool:
-    """But for what JSON changes. Part by part, so that `mock.ANY` works at any depth."""
-    if isinstance(wanted, list | tuple) and isinstance(stored, list | tuple):
-        return len(wanted) == len(stored) and all(map(_same, wanted, stored, strict=False))
-    if isinstance(wanted, Mapping) and isinstance(stored, Mapping):
-        ours, theirs = _with_text_keys(wanted), _with_text_keys(stored)
-        return ours.keys() == theirs.keys() and all(_same(ours[k], theirs[k]) for k in ours)
-    return bool(wanted == stored)
+def _equivalent(expected: Any, stored: Any) -> bool:
+    """Compare two values, ignoring that JSON turns tuples into lists and keys into text.
+
+    The comparison goes part by part, so that `mock.ANY` works at any depth.
+    """
+    if isinstance(expected, list | tuple) and isinstance(stored, list | tuple):
+        return len(expected) == len(stored) and all(
+            map(_equivalent, expected, stored, strict=False)
+        )
+    if isinstance(expected, Mapping) and isinstance(stored, Mapping):
+        ours, theirs = _with_text_keys(expected), _with_text_keys(stored)
+        return ours.keys() == theirs.keys() and all(_equivalent(ours[k], theirs[k]) for k in ours)
+    return bool(expected == stored)
 
 
 def _with_text_keys(mapping: Mapping[Any, Any]) -> dict[str, Any]:

@@ -9,37 +9,37 @@ from django.utils import timezone
 from cadence_app.core import clock
 from cadence_app.models import DelayedCall, Schedule
 
-MOST_ROWS = 20
-WIDEST = 100
+MAX_ROWS = 20
+MAX_CELL_WIDTH = 100
 
 
-def invocation(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+def format_call(task: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     parts = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
     return f"{task}({', '.join(parts)})"
 
 
-def when(moment: datetime) -> str:
-    """In the project's zone, and from the timeline's present."""
+def format_time(moment: datetime) -> str:
+    """Format a time in the project's zone, with its distance from the timeline's present."""
     ahead = clock.to_timedelta(clock.instant(moment) - clock.now())
     relative = f"in {ahead}" if ahead > timedelta(0) else f"{-ahead} ago" if ahead else "now"
     return f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z} ({relative})"
 
 
-def upcoming(schedule: Schedule) -> datetime | None:
+def next_occurrence(schedule: Schedule) -> datetime | None:
     return next(schedule.occurrences(), None)
 
 
 def calls(title: str, rows: Sequence[DelayedCall]) -> str:
     cells = [
         {
-            "call": invocation(call.task, call.args, call.kwargs),
+            "call": format_call(call.task, call.args, call.kwargs),
             "state": call.state,
-            "due": when(call.due_at),
+            "due": format_time(call.due_at),
             **_identity(call),
             "starts": call.attempt,
             "reason": call.reason,
         }
-        for call in rows[:MOST_ROWS]
+        for call in rows[:MAX_ROWS]
     ]
     return _table(title, cells, len(rows))
 
@@ -47,15 +47,15 @@ def calls(title: str, rows: Sequence[DelayedCall]) -> str:
 def schedules(title: str, rows: Sequence[Schedule]) -> str:
     cells = [
         {
-            "schedule": invocation(row.task, row.args, row.kwargs),
+            "schedule": format_call(row.task, row.args, row.kwargs),
             "state": row.state,
             "cron": row.cron,
             "zone": row.zone,
             "every": row.every,
-            "next": (moment := upcoming(row)) and when(moment),
+            "next": (moment := next_occurrence(row)) and format_time(moment),
             **_identity(row),
         }
-        for row in rows[:MOST_ROWS]
+        for row in rows[:MAX_ROWS]
     ]
     return _table(title, cells, len(rows))
 
@@ -79,4 +79,4 @@ def _table(title: str, rows: Sequence[Mapping[str, object]], total: int) -> str:
 def _cell(value: object) -> str:
     text = str(value or "-")
     text = text if text.isprintable() else repr(text)
-    return text if len(text) <= WIDEST else f"{text[: WIDEST - 1]}…"
+    return text if len(text) <= MAX_CELL_WIDTH else f"{text[: MAX_CELL_WIDTH - 1]}…"
