@@ -19,6 +19,8 @@ RELEASES = sorted(path.parent for path in ROOT.glob("tests/released/*/names.txt"
 IMPORT = re.compile(r"from (cadence_app[\w.]*) import (\([^)]*\)|[^\n#]*)")
 DOTTED = re.compile(r"(?<![\w/.])cadence_app(?:[.:]\w+)+")
 NAME = re.compile(r"[\w.]+")
+#: A worker has these only where django-celery-beat is installed.
+BEAT_TASKS = {"cadence_app.finish_import"}
 
 # It runs in a new process, because importing `cadence_app.prometheus` starts counting outcomes, and
 # because a task that only another test had imported would be missing from a worker.
@@ -125,7 +127,7 @@ def package():
 
 
 def test_every_name_in_the_manual_imports(package):
-    assert missing(names_in_manual(ROOT), package) == {}
+    assert missing(names_in_manual(ROOT) - BEAT_TASKS, package) == {}
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -134,11 +136,11 @@ class TestWhatAReleaseHad:
         assert missing(pinned(release, "names"), package) == {}
 
     def test_a_worker_has_its_tasks(self, release, package):
-        assert pinned(release, "tasks") - set(package["tasks"]) <= {"cadence_app.finish_import"}
+        assert pinned(release, "tasks") - set(package["tasks"]) <= BEAT_TASKS
 
     @pytest.mark.beat
-    def test_a_worker_with_django_celery_beat_also_has_the_imports_task(self, release, package):
-        assert pinned(release, "tasks") - set(package["tasks"]) == set()
+    def test_a_worker_with_django_celery_beat_has_the_rest(self, release, package):
+        assert (pinned(release, "tasks") | BEAT_TASKS) - set(package["tasks"]) == set()
 
     def test_its_loggers_keep_their_names(self, release, package):
         lost = pinned(release, "loggers") - set(package["loggers"])
