@@ -20,7 +20,7 @@ class CadenceConfig(AppConfig):
         ):
             import_module(f"{self.name}.{module}")
         if apps.is_installed("django_celery_beat"):  # A check says so if it is not.
-            import_module(f"{self.name}.beat_import.apart")
+            import_module(f"{self.name}.beat_import.cross_database")
         post_migrate.connect(_finish_schema, sender=self)
 
 

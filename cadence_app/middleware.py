@@ -1,9 +1,9 @@
 """Optional middleware."""
 
 from collections.abc import Callable
+from inspect import iscoroutinefunction, markcoroutinefunction
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest
 
 from cadence_app.core.readonly import read_only

@@ -5,11 +5,11 @@ from enum import StrEnum
 
 class Action(StrEnum):
     IMPORT = "import"
-    #: An import into another database stopped half-way.
+    #: The row's import into another database stopped half-way.
     FINISH = "finish"
-    #: It was imported, and has been enabled again.
+    #: The row was imported, and has been enabled again.
     DISABLE = "disable"
-    #: It is still live in beat.
+    #: The row stays enabled, for beat to send.
     LEAVE = "leave"
-    #: Beat will not send it.
+    #: Beat will not send the row, so there is nothing to import.
     SKIP = "skip"

@@ -1,13 +1,14 @@
-"""Beat's clocked rows: reading them, taking them from beat, and the note that says so.
+"""Reads and disables django-celery-beat's clocked rows.
 
-The note is a line of the row's description. It outlasts the call, which is pruned.
+An imported row gets a note, which is a line of its description. It outlasts the call, which is
+pruned, and keeps a later import from arming the row again.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from hashlib import blake2b
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from django.db import connections, router, transaction
@@ -17,8 +18,6 @@ from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTas
 
 from cadence_app.models.queryset import CallQuery
 from cadence_app.storage.backends import BACKENDS, get_backend
-
-T = TypeVar("T")
 
 BATCH = 500
 NOTE = re.compile(
@@ -54,16 +53,16 @@ class Row(NamedTuple):
 
     @property
     def key(self) -> str:
-        """It stays when the row is renamed, so that a change replaces the right call."""
-        return unquote(note["key"]) if (note := self.note) else self.natural_key
+        """The call's key. It survives a renaming, so that a change replaces the right call."""
+        return unquote(note["key"]) if (note := self.note) else self.key_from_name
 
     @property
-    def natural_key(self) -> str:
+    def key_from_name(self) -> str:
         return f"beat:{self.name}"
 
     @property
     def digest(self) -> str:
-        """Tells a row that was merely enabled again from one that now asks for something else."""
+        """A hash that tells a row that was merely enabled again from one that was changed."""
         # Saving a row in the admin drops microseconds, and turns blanks into nulls.
         limits = [each and each.replace(microsecond=0) for each in (self.start_time, self.expires)]
         times = [each and each.isoformat() for each in (self.clocked_time, *limits)]
@@ -73,21 +72,21 @@ class Row(NamedTuple):
 
     @property
     def note(self) -> re.Match[str] | None:
-        """Not one that came with a copy of another row."""
+        """The row's own note. A note that was copied from another row is ignored."""
         note = NOTE.search(self.description or "")
         return note if note and note["pk"] == str(self.pk) else None
 
     @property
     def disarmed(self) -> bool:
-        """It has the run that `retire` gave it and no real one, so beat would not send it."""
+        """Whether the row's only run is the one that `disable` recorded, so beat skips it."""
         return bool(self.note and self.one_off and self.total_run_count and not self.last_run_at)
 
     @property
     def token(self) -> str | None:
-        """Only while it is on its way to another database."""
+        """The import's token, which the note has only while the row moves to another database."""
         return note["token"] if (note := self.note) else None
 
-    def noted(self, token: str | None) -> str:
+    def description_with_note(self, token: str | None) -> str:
         about = f"{self.digest} row={self.pk} {_key_in_note(self.key)}"
         note = f"Moving to Cadence [{about} {token}]." if token else f"Moved to Cadence [{about}]."
         return f"{NOTE.sub('', self.description or '')}\n\n{note}".lstrip("\n")
@@ -98,7 +97,7 @@ def _key_in_note(key: str) -> str:
 
 
 def alias() -> str:
-    """For reads too: a replica may be behind."""
+    """Return the alias for writes. It is used for reads too, as a replica may be behind."""
     return router.db_for_write(PeriodicTask)
 
 
@@ -119,8 +118,8 @@ def pages() -> Iterator[list[Row]]:
         rest = every.filter(pk__gt=found[-1][0])
 
 
-def noted_under(keys: Sequence[str]) -> list[Row]:
-    """The imported rows that have those keys. It reads every row."""
+def imported_with_keys(keys: Sequence[str]) -> list[Row]:
+    """Return the imported rows that have those keys. This scans the whole table."""
     if not keys:
         return []
     mentions = Q(*(("description__contains", _key_in_note(key)) for key in keys), _connector=Q.OR)
@@ -129,7 +128,7 @@ def noted_under(keys: Sequence[str]) -> list[Row]:
 
 
 def _with_times(found: Sequence[tuple[Any, ...]]) -> list[Row]:
-    """By a query of their own: a join could not be locked on PostgreSQL, and is slow on MongoDB."""
+    """Add the times by a second query. PostgreSQL cannot lock the join, and MongoDB's is slow."""
     ids = {row[-1] for row in found} - {None}
     schedules = ClockedSchedule.objects.using(alias()).filter(pk__in=ids)
     times = dict(schedules.order_by().values_list("pk", "clocked_time"))
@@ -137,24 +136,25 @@ def _with_times(found: Sequence[tuple[Any, ...]]) -> list[Row]:
 
 
 def with_locked[T](pks: Sequence[Any], work: Callable[[list[Row]], T]) -> T:
-    """In one transaction, at whose commit a running beat learns that it must reload."""
+    """Run `work` on the locked rows in one transaction, whose commit makes beat reload."""
 
     def locked() -> T:
-        _announce()
+        _mark_schedule_changed()
         rows = _tasks().filter(pk__in=pks).order_by("pk").select_for_update()
         return work(_with_times(list(rows.values_list(*Row._fields[:-1]))))
 
     connection = connections[alias()]
     if connection.vendor in BACKENDS:
         return get_backend(connection).atomically(connection, locked)
-    with transaction.atomic(connection.alias):  # Beat's table may be where calls could not.
+    with transaction.atomic(connection.alias):  # Beat also runs on other databases.
         return locked()
 
 
-def _announce() -> None:
-    """Beat heeds only a later time than it last saw, which another host's clock may have set.
+def _mark_schedule_changed() -> None:
+    """Move the time of beat's last change forward, which makes beat reload.
 
-    It comes first, as in `PeriodicTask.save()`, and its lock makes imports take turns.
+    Beat ignores a time that is no later than the last it saw, which a faster clock may have set.
+    This write comes first, as in `PeriodicTask.save()`, and its lock makes imports take turns.
     """
     tracks, now = PeriodicTasks.objects.using(alias()), timezone.now()
     if not tracks.filter(ident=1, last_update__lt=now).update(last_update=now):
@@ -162,11 +162,16 @@ def _announce() -> None:
         tracks.filter(ident=1).update(last_update=track.last_update + timedelta(milliseconds=1))
 
 
-def retire(rows: Sequence[Row], token: str | None = None) -> None:
-    """With a run to its count, beat disables a one-off row that is enabled again, unsent."""
+def disable(rows: Sequence[Row], token: str | None = None) -> None:
+    """Disable the rows, and write their notes.
+
+    Each gets a run count of 1, so that if someone enables it, beat disables it without sending it.
+    """
     if rows:
         _tasks().filter(pk__in=[row.pk for row in rows]).update(
             enabled=False, total_run_count=1, last_run_at=None, date_changed=timezone.now()
         )
-        notes = [PeriodicTask(pk=row.pk, description=row.noted(token)) for row in rows]
+        notes = [
+            PeriodicTask(pk=row.pk, description=row.description_with_note(token)) for row in rows
+        ]
         _tasks().bulk_update(notes, ["description"])

@@ -1,4 +1,4 @@
-"""The call that does what beat would do with a row."""
+"""Turns a row into the call that does what beat would have done."""
 
 from datetime import datetime
 from typing import Any
@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from celery.canvas import Signature
 from kombu.utils import json
 
-from cadence_app.beat_import.policy import Policy, among
+from cadence_app.beat_import.policy import Policy, matches_any
 from cadence_app.beat_import.rows import Row
 from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay
@@ -28,8 +28,8 @@ def due(row: Row, zone: str) -> int:
 
 
 def translate(row: Row, policy: Policy, **headers: str) -> Delay:
-    """Raises `InvalidCall` unless the call can be armed, so that one row cannot fail a batch."""
-    remote = among(row.task, policy.remote)
+    """Return the row's call. It is validated here, so that one bad row cannot fail its batch."""
+    remote = matches_any(row.task, policy.remote)
     if not remote and registry.find(registry.current_name(row.task)) is None:
         raise InvalidCall(
             "This project has no such task. If it is another service's, name it with --remote."
@@ -64,7 +64,7 @@ def _storable(moment: int) -> datetime:
 
 
 def _json(row: Row, field: str, kind: type) -> Any:
-    """The text stays out of errors: it may be personal."""
+    """Decode one of the row's JSON fields. Errors do not quote it, as it may be personal."""
     try:
         value = json.loads((getattr(row, field) or "").strip() or "null")
     except Exception as error:  # A typed value's decoder can raise anything.
@@ -72,7 +72,7 @@ def _json(row: Row, field: str, kind: type) -> Any:
             f"Its {field} are not Celery's JSON, so beat cannot send it either. "
             f"Write them as {EXAMPLES[kind]}, with double quotes."
         ) from error
-    if not value:  # As beat reads null, "{}" for args, or "[]" for kwargs.
+    if not value:  # Beat takes null, "{}" for args, and "[]" for kwargs as empty.
         return kind()
     if not isinstance(value, kind):
         raise InvalidCall(

@@ -1,4 +1,4 @@
-"""A system check for the one thing that a broker can lack."""
+"""Checks that SQS's `predefined_queues` has Cadence's own queue."""
 
 from typing import Any
 

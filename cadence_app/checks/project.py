@@ -23,10 +23,10 @@ from cadence_app.storage.backends import BACKENDS, get_backend
 @checks.register()
 def check_set_up(**_: Any) -> list[CheckMessage]:
     wrong = [Error(problem, fix, id="cadence.E001") for problem, fix in conf.mistakes()]
-    return [*wrong, *_celery(), *_database(), *_relations()]
+    return [*wrong, *_celery_errors(), *_database_errors(), *_foreign_key_errors()]
 
 
-def _celery() -> Iterator[CheckMessage]:
+def _celery_errors() -> Iterator[CheckMessage]:
     app = celery_app()
     if app.main == "default" and not app.set_as_current:
         yield Error(
@@ -38,17 +38,17 @@ def _celery() -> Iterator[CheckMessage]:
     elif not app.loader.worker_initialized or app.finalized:
         # A worker or beat runs the checks before it imports its tasks. A look at them now would
         # finalise the application, and their `on_after_finalize` receivers would never be called.
-        yield from _tasks(app)
+        yield from _task_errors(app)
 
 
-def _tasks(app: Celery) -> Iterator[CheckMessage]:
+def _task_errors(app: Celery) -> Iterator[CheckMessage]:
     try:
         import_tasks(app)
     except InvalidCall as error:
         module = [at for at in extract_tb(error.__traceback__) if at.name == "<module>"][-1]
         yield Error(f"{module.filename}, line {module.lineno}: {error}", id="cadence.E009")
     except Exception:
-        pass  # This host may lack what a task imports. A worker says so if it does too.
+        pass  # This host may lack what a task imports. If a worker does, it reports that.
     if not any(conf.mistakes()):
         yield from (Error(mistake, id="cadence.E009") for mistake in declared.mistakes())
     for name, task in app.tasks.items():
@@ -61,7 +61,7 @@ def _tasks(app: Celery) -> Iterator[CheckMessage]:
             )
 
 
-def _database() -> Iterator[CheckMessage]:
+def _database_errors() -> Iterator[CheckMessage]:
     alias = router.db_for_write(DelayedCall)
     if connections[alias].vendor not in BACKENDS:
         yield Error(
@@ -77,7 +77,7 @@ def _database() -> Iterator[CheckMessage]:
         )
 
 
-def _relations() -> Iterator[CheckMessage]:
+def _foreign_key_errors() -> Iterator[CheckMessage]:
     for relation in DelayedCall._meta.get_fields(include_hidden=True):
         field = relation.remote_field
         if isinstance(field, ForeignKey) and getattr(field, "db_constraint", True):
@@ -90,11 +90,11 @@ def _relations() -> Iterator[CheckMessage]:
 
 @checks.register(checks.Tags.database)
 def check_server(databases: Sequence[str] | None = None, **_: Any) -> list[CheckMessage]:
-    """Run by `migrate`, before it makes the table."""
+    """Check each database server and connection. `migrate` does so before it makes the tables."""
     if any(conf.mistakes()):
         return []
-    holders = conf.conf().databases or [router.db_for_write(DelayedCall)]
-    servers = [connections[alias] for alias in databases or () if alias in holders]
+    aliases = conf.conf().databases or [router.db_for_write(DelayedCall)]
+    servers = [connections[alias] for alias in databases or () if alias in aliases]
     return [
         Error(f"{problem} (The database {server.alias!r}.)", fix, id="cadence.E008")
         for server in servers
@@ -105,18 +105,18 @@ def check_server(databases: Sequence[str] | None = None, **_: Any) -> list[Check
 
 @checks.register(checks.Tags.database)
 def check_waiting_calls(databases: Sequence[str] | None = None, **_: Any) -> list[CheckMessage]:
-    """Run by `migrate`, so by most deploys, and by `check --database`."""
+    """Warn of calls that this code cannot run. `migrate` does so, and hence most deploys."""
     if any(conf.mistakes()):
         return []
     return [
         checks.Warning(problem.cause, problem.fix, id="cadence.W001")
         for alias in databases or ()
-        if _migrated(alias)
+        if _is_migrated(alias)
         for problem in health.unrunnable(alias)
     ]
 
 
-def _migrated(alias: str) -> bool:
+def _is_migrated(alias: str) -> bool:
     connection = connections[alias]
     if connection.vendor not in BACKENDS:
         return False

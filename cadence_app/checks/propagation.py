@@ -1,4 +1,4 @@
-"""A system check for what the settings name and the process cannot import."""
+"""Checks that what the settings `CONTEXT` and `TRACING` need can be imported."""
 
 from importlib import import_module
 from typing import Any
@@ -14,16 +14,16 @@ def check_imports(**_: Any) -> list[checks.CheckMessage]:
     if any(conf.mistakes()):
         return []
     fix = "Name a ContextVar, or an object with capture() and restore(value)."
-    wanted: list[tuple[str, Any, str, str]] = [
+    imports: list[tuple[str, Any, str, str]] = [
         (f"CADENCE['CONTEXT'][{name!r}]", carrier, path, fix)
         for name, path in conf.conf().context.items()
         if path
     ]
     if conf.conf().tracing:
         fix = "Install django-celery-cadence[opentelemetry]."
-        wanted.append(("CADENCE['TRACING']", import_module, "cadence_app.propagation.spans", fix))
+        imports.append(("CADENCE['TRACING']", import_module, "cadence_app.propagation.spans", fix))
     errors: list[checks.CheckMessage] = []
-    for setting, load, path, fix in wanted:
+    for setting, load, path, fix in imports:
         try:
             load(path)
         except Exception as error:

@@ -12,7 +12,7 @@ PART = re.compile(rf"\s*(\d{{1,12}}(?:\.\d+)?)\s*({'|'.join(SECONDS)})(?![a-z])[
 
 
 def duration(text: str) -> int:
-    """In microseconds."""
+    """Parse a duration such as "1h30m", and return it in microseconds."""
     parts = PART.findall(text.lower())
     if not parts or PART.sub("", text.lower()):
         raise ArgumentTypeError(

@@ -24,7 +24,7 @@ Bar.set_lock(threading.RLock())
 
 
 def progress(what: str, unit: str, total: Callable[[], int]) -> Bar:
-    """On standard error, and erased at the end. `total` is asked only if the bar is shown."""
+    """Draw a bar on standard error, until it closes. `total` is called only if it is shown."""
     bar = Bar(desc=what, unit=f" {unit}", disable=None, leave=False, dynamic_ncols=True)
     if not bar.disable:
         bar.reset(total())
@@ -34,6 +34,6 @@ def progress(what: str, unit: str, total: Callable[[], int]) -> Bar:
 def count_calls(**conditions: Any) -> int:
     count = 0
     for alias in databases.aliases():
-        with suppress(Error):  # The work itself reports it, and may go on in the other databases.
+        with suppress(Error):  # The command reports the error, and goes on in other databases.
             count += DelayedCall.objects.using(alias).filter(**conditions).count()
     return count

@@ -5,13 +5,28 @@ import re
 import subprocess
 import sys
 
+import django
 import pytest
+from django.contrib import admin
 from django.contrib.contenttypes.models import ContentType
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
+from django.utils.csp import CSP
 
+from cadence_app.admin import DelayedCallAdmin
+from cadence_app.models import DelayedCall
 from cadence_app.testing import Timeline
-from tests.admin.support import LIST, OVERVIEW, SCHEDULES, choose, confirm, history, listed, page
+from tests.admin.support import (
+    LIST,
+    OVERVIEW,
+    SCHEDULES,
+    VERBS,
+    choose,
+    confirm,
+    history,
+    listed,
+    page,
+)
 from tests.calls.test_routers import CallsElsewhere
 from tests.sample.models import Document
 from tests.sample.tasks import note
@@ -70,6 +85,51 @@ def test_calls_in_a_second_database_are_a_filter_away(timeline, admin_client):
     cancel = admin_client.get(url).context["buttons"][0]["url"]
     confirm(admin_client, admin_client.get(cancel))
     assert (state(here), state(there)) == ("pending", "cancelled")
+
+
+def test_a_subclass_keeps_its_own_actions_beside_the_operations(rf, admin_user):
+    class WithExport(DelayedCallAdmin):
+        actions = ["export"]
+
+        def export(self, request, queryset): ...
+
+    request = rf.get(LIST)
+    request.user = admin_user
+    choices = WithExport(DelayedCall, admin.site).get_action_choices(request)[1:]
+
+    assert [name for name, _ in choices] == [*VERBS, "export"]
+    assert choices[1] == ("run", "Run selected calls now")
+
+
+def test_a_page_has_the_breadcrumbs_that_this_django_styles(timeline, admin_client):
+    def element(url):
+        return re.findall(r'<(\w+) class="breadcrumbs"', admin_client.get(url).text)
+
+    assert element(OVERVIEW) == element("/admin/auth/user/") != []
+
+
+def test_the_stylesheet_and_the_script_carry_the_csp_nonce(timeline, admin_client, settings):
+    policy = "django.middleware.csp.ContentSecurityPolicyMiddleware"
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, policy]
+    settings.SECURE_CSP = {"default-src": [CSP.NONCE]}
+    processors = {"context_processors": ["django.template.context_processors.csp"]}
+    settings.TEMPLATES = [settings.TEMPLATES[0] | {"OPTIONS": processors}]
+    response = admin_client.get(OVERVIEW)
+
+    [nonce] = re.findall("'nonce-(.+)'", response["Content-Security-Policy"])
+    assert re.findall(r'/cadence/[\w.]+" nonce="([^"]+)"', response.text) == [nonce] * 2
+
+
+if django.VERSION >= (6, 1):
+
+    def test_the_operations_are_not_actions_of_a_change_form(rf, admin_user):
+        request = rf.get(LIST)
+        request.user = admin_user
+        get_actions = admin.site.get_model_admin(DelayedCall).get_actions
+
+        assert get_actions(request, admin.ActionLocation.CHANGE_FORM) == {}
+        listed = get_actions(request, admin.ActionLocation.CHANGE_LIST)
+        assert tuple(action.name for action in listed.values()) == VERBS
 
 
 def test_cadence_works_without_the_admin():

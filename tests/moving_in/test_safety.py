@@ -10,7 +10,7 @@ from cadence_app.testing import Timeline
 from tests.moving_in.support import apply, beat_would_send, clocked, enabled
 from tests.sample import tasks
 from tests.support import DAY, HOUR, MINUTE, together
-lazy from cadence_app.beat_import import apart, move, rows
+lazy from cadence_app.beat_import import cross_database, move, rows
 
 pytestmark = pytest.mark.beat
 
@@ -122,16 +122,16 @@ class TestInAnotherDatabase:
             yield timeline
 
     def crashing(self, monkeypatch, step, *options):
-        retire = rows.retire
+        disable = rows.disable
         patches = {
-            "before the row is taken": (rows, "retire", lambda r, t=None: t and crash()),
-            "before arming": (apart, "delay_many", crash),
+            "before the row is taken": (rows, "disable", lambda r, t=None: t and crash()),
+            "before arming": (cross_database, "delay_many", crash),
             "after arming": (
                 rows,
-                "retire",
-                lambda r, t=None: retire(r, t) if t else r and crash(),
+                "disable",
+                lambda r, t=None: disable(r, t) if t else r and crash(),
             ),
-            "at the very end": (apart, "cancel", crash),
+            "at the very end": (cross_database, "cancel", crash),
         }
         with monkeypatch.context() as patch:
             patch.setattr(*patches[step])

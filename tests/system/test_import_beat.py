@@ -93,9 +93,9 @@ def test_a_worker_finishes_an_import_that_was_killed_between_two_databases(
     importer = shell(
         site,
         """
-from cadence_app.beat_import import apart
-apart.FINISH_AFTER = timedelta(seconds=1)
-apart.delay_many = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+from cadence_app.beat_import import cross_database
+cross_database.FINISH_AFTER = timedelta(seconds=1)
+cross_database.delay_many = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 make_rows(0)
 import_beat("--beat-stopped")
 """,

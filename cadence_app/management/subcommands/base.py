@@ -15,12 +15,12 @@ class Subcommand(ABC):
         self.write, self.style = command.stdout.write, command.style
 
     def add_arguments(self, parser: ArgumentParser) -> None:  # noqa: B027
-        """Its own options, if it has any."""
+        """Add the subcommand's options, if it has any."""
 
     @abstractmethod
     def handle(self, **options: Any) -> None: ...
 
 
 def cause(error: Error) -> str:
-    """MongoDB's backend raises errors with no text of their own."""
+    """Describe the error, or its cause if it has no text, as with MongoDB's backend."""
     return repr(error if error.args else error.__cause__)

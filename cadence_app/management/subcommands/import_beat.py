@@ -22,9 +22,9 @@ from cadence_app.schedules import timing
 
 # These need django-celery-beat, and the other subcommands must work without it.
 lazy from cadence_app.beat_import import move, rows
-lazy from cadence_app.beat_import.judge import Verdict
+lazy from cadence_app.beat_import.classify import Decision
 
-#: What is said of each action's count, in a dry run and after a real one.
+#: The summary puts these words after each action's count, in a dry run and in a real one.
 TOTALS = {
     Action.IMPORT: ("to import", "imported"),
     Action.FINISH: ("to finish importing", "finished"),
@@ -105,13 +105,13 @@ class ImportBeat(Subcommand):
         apply, totals = options["apply"], Counter[Action]()
         what, batches = ("Importing", move.move) if apply else ("Checking", move.preview)
         with progress(what, "rows", lambda: rows.count(clocked=True)) as bar:
-            for verdicts in batches(policy):
-                totals.update(each.action for each in verdicts)
-                shown = [v for v in verdicts if v.action == Action.LEAVE or not options["summary"]]
+            for decisions in batches(policy):
+                totals.update(each.action for each in decisions)
+                shown = [d for d in decisions if d.action == Action.LEAVE or not options["summary"]]
                 if shown:
                     with bar.external_write_mode():
                         self.write("\n".join(map(_line, shown)))
-                bar.update(len(verdicts))
+                bar.update(len(decisions))
         counts = [f"{totals[each]:,} {TOTALS[each][apply]}" for each in Action if totals[each]]
         self.write(f"Clocked rows: {', '.join(counts) or 'none'}.")
         if recurring := rows.count(clocked=False):
@@ -120,10 +120,13 @@ class ImportBeat(Subcommand):
             self.write("This was a dry run. Add --apply to make the changes.")
 
 
-def _line(verdict: Verdict) -> str:
-    """Quoted, so that no row can forge a line or steer the terminal."""
-    row, why = verdict.row, verdict.why if verdict.why.isprintable() else repr(verdict.why)
-    return f"{verdict.action:<8}{row.name!r} of {row.task!r}: {why}"
+def _line(decision: Decision) -> str:
+    """Format a row's line. Its texts are quoted, so they cannot forge a line or an escape code."""
+    row, reason = (
+        decision.row,
+        decision.reason if decision.reason.isprintable() else repr(decision.reason),
+    )
+    return f"{decision.action:<8}{row.name!r} of {row.task!r}: {reason}"
 
 
 def _zone(given: str | None) -> str:
@@ -144,5 +147,5 @@ def _zone(given: str | None) -> str:
 
 
 def _is_utc(zone: str | None) -> bool:
-    """Only a zone that never changes has an offset without a date."""
+    """Return whether the zone is always UTC. Only a fixed zone has an offset without a date."""
     return zone is not None and ZoneInfo(zone).utcoffset(None) == timedelta(0)

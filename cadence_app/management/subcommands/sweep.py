@@ -51,7 +51,7 @@ class Sweep(Subcommand):
     def forever(self) -> None:
         stopping = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            # From a thread: the handler may have interrupted a wait that holds the event's lock.
+            # A thread sets the event, as the handler may interrupt a wait that holds its lock.
             signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
         every = conf().discreteness / clock.SECOND
         self.write(f"Sweeping every {every:g} s.")

@@ -1,4 +1,4 @@
-"""Decides what becomes of one row."""
+"""Decides what an import does with one row, and words the reason."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from django.conf import settings
 from django_celery_beat.schedulers import SCHEDULE_SYNC_MAX_INTERVAL
 
 from cadence_app.beat_import.actions import Action
-from cadence_app.beat_import.policy import Policy, among
+from cadence_app.beat_import.policy import Policy, matches_any
 from cadence_app.beat_import.rows import Row
 from cadence_app.beat_import.translate import due, instant, translate
 from cadence_app.calls.value import Delay
@@ -15,49 +15,49 @@ from cadence_app.core.errors import InvalidCall
 from cadence_app.core.recurrence import NEVER
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     row: Row
     action: Action
-    why: str
+    reason: str
     delay: Delay | None = None
 
 
-def judge(row: Row, policy: Policy, now: int, rival: Row | None = None) -> Verdict:
-    """A `rival` is another imported row with the same key, under which a call is waiting."""
-    if not among(row.task, policy.tasks):
-        return Verdict(row, Action.LEAVE if row.enabled else Action.SKIP, "--task leaves it out.")
+def classify(row: Row, policy: Policy, now: int, key_holder: Row | None = None) -> Decision:
+    """Choose the row's action. `key_holder` is another row whose waiting call has the same key."""
+    if not matches_any(row.task, policy.tasks):
+        return Decision(row, Action.LEAVE if row.enabled else Action.SKIP, "--task leaves it out.")
     if row.token:
-        return Verdict(row, Action.FINISH, "An earlier import of it was interrupted.")
+        return Decision(row, Action.FINISH, "An earlier import of it was interrupted.")
     if (note := row.note) and note["digest"] == row.digest:
         if row.enabled:
-            return Verdict(row, Action.DISABLE, "It was imported, and then enabled again.")
-        return Verdict(row, Action.SKIP, "It has been imported.")
-    verdict = _judge_afresh(row, policy, now, rival)
-    if row.note and verdict.action != Action.IMPORT:
+            return Decision(row, Action.DISABLE, "It was imported, and then enabled again.")
+        return Decision(row, Action.SKIP, "It has been imported.")
+    decision = _classify_unimported(row, policy, now, key_holder)
+    if row.note and decision.action != Action.IMPORT:
         still = (
             f"If the call of its earlier import is waiting, it still runs: its key is {row.key!r}."
         )
-        return verdict._replace(why=f"{verdict.why} {still}")
-    return verdict
+        return decision._replace(reason=f"{decision.reason} {still}")
+    return decision
 
 
-def _judge_afresh(row: Row, policy: Policy, now: int, rival: Row | None) -> Verdict:
-    if why := _why_dead(row, policy, now):
-        return Verdict(row, Action.SKIP, why)
-    if why := _why_beat_keeps(row, policy, now):
-        return Verdict(row, Action.LEAVE, why)
-    if rival:
-        why = f"The call of the row {rival.name!r} has its key. Copy it under another name."
-        return Verdict(row, Action.LEAVE, why)
+def _classify_unimported(row: Row, policy: Policy, now: int, key_holder: Row | None) -> Decision:
+    if reason := _skip_reason(row, policy, now):
+        return Decision(row, Action.SKIP, reason)
+    if reason := _leave_reason(row, policy, now):
+        return Decision(row, Action.LEAVE, reason)
+    if key_holder:
+        reason = f"The call of the row {key_holder.name!r} has its key. Copy it under another name."
+        return Decision(row, Action.LEAVE, reason)
     try:
         delay = translate(row, policy)
     except InvalidCall as error:
-        return Verdict(row, Action.LEAVE, str(error))
-    return Verdict(row, Action.IMPORT, _describe(row, delay, now), delay)
+        return Decision(row, Action.LEAVE, str(error))
+    return Decision(row, Action.IMPORT, _describe(row, delay, now), delay)
 
 
 def may_be_sent_at(row: Row) -> int:
-    """The soonest that beat may send it.
+    """Return the soonest time at which beat may send the row.
 
     Beat takes a naive time as UTC, but loads the row only when it is near as a local time.
     """
@@ -67,7 +67,7 @@ def may_be_sent_at(row: Row) -> int:
     return max(due(row, "UTC"), loaded - SCHEDULE_SYNC_MAX_INTERVAL * clock.SECOND)
 
 
-def _why_dead(row: Row, policy: Policy, now: int) -> str | None:
+def _skip_reason(row: Row, policy: Policy, now: int) -> str | None:
     if not row.enabled:
         if row.note:
             return (
@@ -81,7 +81,7 @@ def _why_dead(row: Row, policy: Policy, now: int) -> str | None:
     return None
 
 
-def _why_beat_keeps(row: Row, policy: Policy, now: int) -> str | None:
+def _leave_reason(row: Row, policy: Policy, now: int) -> str | None:
     if row.interval_id or row.crontab_id or row.solar_id:
         return "It also has a recurring schedule, which is the one that beat follows."
     if not row.one_off:
