@@ -11,7 +11,7 @@ lazy from cadence_app.core.current import current_call
 lazy from cadence_app.core.errors import InvalidCall, ReadOnly, Refused, UnknownCall
 lazy from cadence_app.core.readonly import read_only
 lazy from cadence_app.owners.mixin import HasDelays
-lazy from cadence_app.schedules.declared import periodic, pulse
+lazy from cadence_app.schedules.decorators import periodic, pulse
 lazy from cadence_app.schedules.stored import aschedule, aunschedule, schedule, unschedule
 lazy from cadence_app.worker.batch import BatchedCall
 

@@ -3,8 +3,8 @@ from django.db.models.signals import post_migrate
 from hypothesis import HealthCheck, settings
 
 from cadence_app.celeryapp import registry
-from cadence_app.dispatch import on_commit
-from cadence_app.schedules import declared
+from cadence_app.dispatch.scheduler import declared
+from cadence_app.storage import on_commit
 from cadence_app.testing import Timeline
 from project.celery import app
 from tests.sample import tasks
@@ -44,7 +44,7 @@ def declarations(monkeypatch):
 def timeline(db, monkeypatch, start):
     """A timeline on which nothing commits, so that only sweeps send new calls."""
     if MONGODB:  # Where a test has no transaction around it.
-        monkeypatch.setattr(on_commit.Commit, "__call__", lambda _: None)
+        monkeypatch.setattr(on_commit.CallsHook, "__call__", lambda _: None)
     with Timeline(start) as timeline:
         yield timeline
 

@@ -5,10 +5,10 @@ import pytest
 from django.core.management import call_command
 from django.db import OperationalError, connections
 
-from cadence_app import health
-from cadence_app.brokers import memory
+from cadence_app import health, runtime
 from cadence_app.core import clock
-from cadence_app.dispatch import marks, on_commit
+from cadence_app.dispatch import marks
+from cadence_app.dispatch.live import LiveRuntime
 from cadence_app.models import DelayedCall, Mark
 from tests.sample.tasks import labels, note
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, states
@@ -51,10 +51,10 @@ def test_with_no_sweep_status_exits_1_with_the_cause_and_fix(timeline):
     assert "No sweep has run for 60 s" in health.problems()[0].cause
 
 
-def test_with_no_sweep_arming_warns_once(transactional_db, caplog, monkeypatch):
-    monkeypatch.setattr(on_commit, "_next_look", {})
-    for _ in range(5):
-        arm(note.s("a"))
+def test_with_no_sweep_arming_warns_once(transactional_db, caplog):
+    with runtime.override(LiveRuntime()):
+        for _ in range(5):
+            arm(note.s("a"))
     assert caplog.text.count("no sweep has run lately") == 1
 
 
@@ -109,8 +109,7 @@ def test_this_hosts_skew_is_reported(db, monkeypatch, seconds):
 
 def test_the_skew_of_a_host_that_sweeps_is_reported_elsewhere(db, monkeypatch):
     true = clock.now
-    with monkeypatch.context() as worker:
-        worker.setattr("cadence_app.dispatch.sweep._next_clock", {})
+    with runtime.override(LiveRuntime()), monkeypatch.context() as worker:
         worker.setattr("socket.gethostname", lambda: "worker-2")
         worker.setattr(clock, "now", lambda: true() + 30 * clock.SECOND)
         command("sweep")
@@ -131,7 +130,7 @@ def test_a_database_that_is_down_is_a_status_and_not_a_traceback(db, monkeypatch
 def test_the_command_sweeps_and_prunes(timeline):
     arm(note.s("a"), SECOND)
     assert command("sweep") == (0, "Swept 1 call(s).\n")
-    assert len(memory.timeline_broker.messages) == 1
+    assert len(runtime.current().broker.messages) == 1
     timeline.advance(HOUR)
     timeline.jump(30 * DAY)
     assert command("prune") == (0, "Pruned 1 call(s).\n")

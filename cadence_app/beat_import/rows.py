@@ -16,7 +16,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django_celery_beat.models import ClockedSchedule, PeriodicTask, PeriodicTasks
 
-from cadence_app.models.queryset import CallQuery
+from cadence_app.models.querysets import AdaptedQuery
 from cadence_app.storage.backends import BACKENDS, get_backend
 
 BATCH = 500
@@ -111,7 +111,7 @@ def count(*, clocked: bool) -> int:
 
 def pages() -> Iterator[list[Row]]:
     # With Django's own query, MongoDB would sort all the remaining rows for each page.
-    tasks: Any = QuerySet(PeriodicTask, CallQuery(PeriodicTask), alias())
+    tasks: Any = QuerySet(PeriodicTask, AdaptedQuery(PeriodicTask), alias())
     rest = every = tasks.order_by("pk").values_list(*Row._fields[:-1])
     while found := list(rest[:BATCH]):
         yield _with_times(found)

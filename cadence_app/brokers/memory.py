@@ -1,11 +1,14 @@
-"""A broker within the process, for tests and for `task_always_eager`."""
+"""A broker within the process, for timelines and for `task_always_eager`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from kombu import serialization
 
+from cadence_app.brokers.base import send_each, sender
+from cadence_app.celeryapp.message import Rejected, TaskMessage
 from cadence_app.celeryapp.registry import celery_app
 from cadence_app.core import clock
 
@@ -30,11 +33,15 @@ class Message:
         return clock.instant(datetime.fromisoformat(eta)) if eta else clock.EARLIEST
 
 
-class LocalBroker:
+class MemoryBroker:
     """Stands in for kombu's producer, and keeps what is published."""
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
+
+    def send(self, messages: Sequence[TaskMessage]) -> Rejected:
+        """Publish messages through Celery, as a real broker's publisher does."""
+        return send_each(messages, sender(celery_app(), self))
 
     def publish(self, body: Any, *, headers: dict[str, Any], **options: Any) -> None:
         if "task" not in headers:
@@ -47,12 +54,3 @@ class LocalBroker:
             priority=options.get("priority"),
         )
         self.messages.append(message)
-
-
-#: Set while a `cadence_app.testing.Timeline` is open.
-timeline_broker: LocalBroker | None = None
-
-
-def eager() -> bool:
-    """Whether calls that are due should run at once, in this process."""
-    return timeline_broker is None and bool(celery_app().conf.task_always_eager)

@@ -11,8 +11,8 @@ from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay, Options
 from cadence_app.core import clock
 from cadence_app.core.readonly import require_writable
-from cadence_app.dispatch import on_commit
 from cadence_app.models import DelayedCall
+from cadence_app.storage import on_commit
 from cadence_app.storage.databases import alias_for
 from cadence_app.storage.inserts import insert
 
@@ -41,12 +41,12 @@ def arm(call: Delay) -> DelayedCall:
     alias = alias_for(call.using)
     new = Drafter(call, clock.now())(call)
     stored = insert(alias, new, call.on_conflict)
-    if new.reason:
+    if new["reason"]:
         loop_guard.report_loop(alias, new)
     elif stored.created:
-        on_commit.on_commit(alias, new.due_at, [new.id])
+        on_commit.send_calls(alias, new["due_at"], [new["id"]])
     else:
-        on_commit.on_commit(alias, clock.instant(stored.due_at), [stored.id.hex])
+        on_commit.send_calls(alias, clock.instant(stored.due_at), [stored.id.hex])
     return stored
 
 

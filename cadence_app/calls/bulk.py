@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import ExitStack
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any, get_args
 
 from django.db import connections
@@ -13,11 +13,11 @@ from cadence_app.calls.value import Delay
 from cadence_app.core import clock
 from cadence_app.core.errors import InvalidCall
 from cadence_app.core.readonly import require_writable
-from cadence_app.dispatch import on_commit
+from cadence_app.storage import on_commit
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.backends.base import Bulk
 from cadence_app.storage.databases import alias_for
-from cadence_app.storage.inserts import NewCall, OnConflict
+from cadence_app.storage.inserts import NewCall, OnConflict, is_too_late
 
 CHUNK_CALLS = 5000
 CHUNK_BYTES = 4_000_000
@@ -32,11 +32,11 @@ def delay_many(delays: Iterable[Delay]) -> int:
     """
     count, armed = store_many(delays)
     if armed:
-        on_commit.on_commit(armed.alias, armed.due, armed.ids)
+        on_commit.send_calls(armed.alias, armed.due, armed.ids)
     return count
 
 
-def store_many(delays: Iterable[Delay]) -> tuple[int, on_commit.Commit | None]:
+def store_many(delays: Iterable[Delay]) -> tuple[int, on_commit.CallsHook | None]:
     """`delay_many`, for a caller that will itself send the calls that are near."""
     require_writable("arm calls")
     count = 0
@@ -97,7 +97,7 @@ class Chunk:
 
     def __init__(self, alias: str, bulk: Bulk) -> None:
         self.alias, self.bulk = alias, bulk
-        self.armed = on_commit.Commit(alias)
+        self.armed = on_commit.CallsHook(alias)
         self._empty()
 
     def _empty(self) -> None:
@@ -106,37 +106,40 @@ class Chunk:
         self.count = self.size = 0
 
     def add(self, new: NewCall, on_conflict: OnConflict) -> None:
-        if new.reason:
+        if new["reason"]:
             loop_guard.report_loop(self.alias, new)
             self.plain.append(new)
-        elif new.slot is None:
+        elif new["slot"] is None:
             self.plain.append(new)
         # A statement can touch a row once, so a key's armings are folded into the one that wins.
-        elif on_conflict == "replace" or (earlier := self.keyed.get(new.slot)) is None:
-            self.keyed[new.slot] = new, on_conflict
-        elif earlier[0].too_late_already():
-            self.keyed[new.slot] = new, earlier[1]
+        elif on_conflict == "replace" or (earlier := self.keyed.get(new["slot"])) is None:
+            self.keyed[new["slot"]] = new, on_conflict
+        elif is_too_late(earlier[0]):
+            self.keyed[new["slot"]] = new, earlier[1]
         self.count += 1
-        self.size += new.size + len(new.options or "")
+        self.size += new["size"] + len(new["options"] or "")
         if self.count >= CHUNK_CALLS or self.size >= CHUNK_BYTES:
             self.store()
 
     def store(self, last: bool = False) -> None:
-        parts: list[tuple[list[NewCall], OnConflict | None]] = []
+        groups: list[tuple[list[NewCall], OnConflict | None]] = []
         if self.plain:
-            ids = [new.id for new in self.plain] if len(self.plain) <= on_commit.MOST else None
-            self.armed.add(min(map(attrgetter("due_at"), self.plain)), ids)
-            parts.append((self.plain, None))
+            ids = (
+                [new["id"] for new in self.plain] if len(self.plain) <= on_commit.MAX_IDS else None
+            )
+            self.armed.add(min(map(itemgetter("due_at"), self.plain)), ids)
+            groups.append((self.plain, None))
         # Sorted, so that two such statements lock their keys in one order.
         keyed = [self.keyed[slot] for slot in sorted(self.keyed)]
         for on_conflict in get_args(OnConflict):
             if calls := [new for new, how in keyed if how == on_conflict]:
                 self.armed.add(min(map(_earliest, calls)), None)
-                parts.append((calls, on_conflict))
-        self.bulk.write(parts, last)
+                groups.append((calls, on_conflict))
+        self.bulk.write(groups, last)
         self._empty()
 
 
 def _earliest(new: NewCall) -> int:
     """Under `max_wait` a replaced call may stay due sooner than the new one asks."""
-    return new.due_at if new.max_wait is None else min(new.due_at, new.armed_at)
+    due: int = new["due_at"]
+    return due if new["max_wait"] is None else min(due, int(new["armed_at"]))

@@ -11,9 +11,8 @@ from cadence_app.core import clock, validation
 from cadence_app.core.conf import conf
 from cadence_app.core.errors import InvalidCall, UnknownCall
 from cadence_app.core.readonly import require_writable
-from cadence_app.dispatch import on_commit
 from cadence_app.models import DelayedCall, State
-from cadence_app.storage import cancels, statements
+from cadence_app.storage import cancels, on_commit, statements
 from cadence_app.storage.databases import alias_for
 
 CallId = UUID | str
@@ -54,7 +53,7 @@ def reschedule(
     if call_id is None:
         return reschedule_slot(alias, keys.slot(key), due)
     if statements.reschedule_id.on(alias, call_id.hex, due=due):
-        on_commit.on_commit(alias, due, [call_id.hex])
+        on_commit.send_calls(alias, due, [call_id.hex])
         return True
     _state(alias, call_id)  # Raises for an id that was never issued.
     return False
@@ -62,7 +61,7 @@ def reschedule(
 
 def reschedule_slot(alias: str, slot: str, due: int) -> bool:
     if rows := statements.reschedule_slot(alias, due=due, slot=slot):
-        on_commit.on_commit(alias, due, [rows[0][0]])
+        on_commit.send_calls(alias, due, [rows[0][0]])
     return bool(rows)
 
 

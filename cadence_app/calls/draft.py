@@ -1,13 +1,11 @@
 """Checks a `Delay` and works out its row. Nothing is written until all of it has passed."""
 
-from difflib import get_close_matches
 from typing import Any
 
 from celery import Task
 from celery.canvas import Signature
 from uuid_utils import uuid7
 
-from cadence_app import propagation
 from cadence_app.calls import keys
 from cadence_app.calls.loop_guard import lineage
 from cadence_app.calls.value import Delay
@@ -17,7 +15,9 @@ from cadence_app.core.conf import conf
 from cadence_app.core.errors import InvalidCall
 from cadence_app.models.states import Lane, State
 from cadence_app.propagation import context
-from cadence_app.storage.inserts import NewCall
+from cadence_app.storage import transitions
+from cadence_app.storage.inserts import NewCall, new_call
+lazy from cadence_app.propagation import tracing
 
 MAX_ATTEMPTS = 1_000_000
 PENDING, REFUSED, WAITING = State.PENDING.value, State.REFUSED.value, Lane.WAITING.value
@@ -61,51 +61,64 @@ class Drafter:
             )
         if type(delay.attempts) is not int or not 1 <= delay.attempts <= MAX_ATTEMPTS:
             raise InvalidCall(f"attempts is {delay.attempts!r:.80}. Give 1 to {MAX_ATTEMPTS:,}.")
-        self.overdue = validation.overdue(delay.overdue)
         wait = delay.max_wait
         self.max_wait = None if wait is None else validation.duration("max_wait", wait)
-        self.backoff = min(validation.duration("backoff", delay.backoff), clock.LATEST // 2)
-        self.lineage = lineage(name, delay.unchained or getattr(task, "unchained", False))
-        self.now, self.region = now, conf().region
-        self.carries = bool(conf().context) and getattr(task, "carries_context", True)
-        self.trace = propagation.tracing().capture() if conf().tracing else None
-        # Neighbours are often alike in these too.
+        parent_id, trail, self.objection = lineage(
+            name, delay.unchained or getattr(task, "unchained", False)
+        )
+        self.now = now
+        self.captures = bool(conf().context) and getattr(task, "carries_context", True)
+        #: The columns that all of these calls share.
+        self.shared = new_call(
+            task=name,
+            queue=self.route and self.route.queue,
+            options=self.options,
+            remote=task is None,
+            state=PENDING,
+            lane=WAITING,
+            region=conf().region,
+            overdue=validation.overdue(delay.overdue),
+            armed_at=now,
+            max_wait=self.max_wait,
+            max_attempts=delay.attempts,
+            backoff=min(validation.duration("backoff", delay.backoff), clock.LATEST // 2),
+            parent_id=parent_id,
+            trail=trail,
+            trace=tracing.capture() if conf().tracing else None,
+        )
+        # Consecutive calls often have these in common too, so the last of each is remembered.
         self._after = self._at = self._expires = self._arity = object()
 
     def __call__(self, delay: Delay) -> NewCall:
-        signature = delay.signature
+        signature, shared = delay.signature, self.shared
         args, kwargs = signature["args"], signature["kwargs"]
         text = self.encode(args, kwargs)
         if (arity := (len(args), *kwargs)) != self._arity:
-            self._shape, self._arity = self._checked_shape(len(args), *kwargs), arity
+            shared["shape"], self._arity = self._checked_shape(len(args), *kwargs), arity
         if delay.after is not self._after or delay.at is not self._at:
-            self._due = validation.due(delay.after, delay.at, self.now)
+            due = validation.due(delay.after, delay.at, self.now)
+            if self.max_wait is not None:
+                due = min(due, self.now + self.max_wait)
+            shared["due_at"] = shared["wake_at"] = due
             self._after, self._at = delay.after, delay.at
         if delay.expires is not self._expires:
-            self._expiry, self._expires = validation.expiry(delay.expires), delay.expires
-        owner, name = delay.owned or (None, None)
-        key, due = delay.key if owner is None else name, self._due
-        if self.max_wait is not None:
-            if key is None or delay.on_conflict != "replace":
-                raise InvalidCall('max_wait needs a key, or a name, and on_conflict="replace".')
-            due = min(due, self.now + self.max_wait)
-        queue = self.route.queue if self.route else self._queue(args, kwargs)
-        slot = None if key is None else keys.slot(key, owner)
-        parent_id, trail, objection = self.lineage
-        # In the order of NewCall's fields: this runs for every call of a `delay_many`.
-        columns = (
-            uuid7().hex, self.name, queue, text, len(text), self._shape, self.options,
-            self.task is None, self.region, due, due, self.overdue, self._expiry, self.now,
-            delay.key, owner, name, slot, self.max_wait, delay.attempts, self.backoff,
-            parent_id, trail, PENDING, WAITING, None, None, None, None,
-            context.capture() if self.carries else None, self.trace,
-        )  # fmt: skip
-        new = tuple.__new__(NewCall, columns)
-        if objection is None:
-            return new
-        return new._replace(
-            state=REFUSED, lane=None, wake_at=None, finished_at=self.now, reason=objection
-        )
+            shared["expires_at"], self._expires = validation.expiry(delay.expires), delay.expires
+        new = shared.copy()
+        new["id"], new["payload"], new["size"] = uuid7().hex, text, len(text)
+        key = new["key"] = delay.key
+        if delay.owned:
+            new["owner"], new["name"] = _, key = delay.owned
+        if self.max_wait is not None and (key is None or delay.on_conflict != "replace"):
+            raise InvalidCall('max_wait needs a key, or a name, and on_conflict="replace".')
+        if key is not None:
+            new["slot"] = keys.slot(key, new["owner"])
+        if self.route is None:
+            new["queue"] = self._queue(args, kwargs)
+        if self.captures:
+            new["context"] = context.capture()
+        if self.objection:
+            new |= transitions.finished(REFUSED, self.now) | {"reason": self.objection}
+        return new
 
     def _checked_shape(self, count: int, *keywords: str) -> str:
         shape = registry.shape(count, *keywords)
@@ -128,7 +141,7 @@ def _task_name(signature: Any) -> str:
         )
     if kind := signature["subtask_type"]:
         raise InvalidCall(f"A {kind} cannot be delayed. Delay a task that starts it.")
-    name = keys.checked("task name", signature["task"])
+    name = validation.name("task name", signature["task"])
     if not name.isprintable():
         raise InvalidCall(f"The task name {name!r} has control characters.")
     return registry.current_name(name)
@@ -137,11 +150,7 @@ def _task_name(signature: Any) -> str:
 def _task(name: str) -> Task:
     task = registry.find(name)
     if task is None:
-        likely = get_close_matches(name, list(registry.celery_app().tasks), n=1, cutoff=0.8)
-        hint = f"Did you mean {likely[0]!r}? " if likely else ""
-        raise InvalidCall(
-            f"No task is called {name!r}. {hint}For another service's task, pass remote=True."
-        )
+        raise InvalidCall(registry.not_found(name))
     return task
 
 

@@ -9,7 +9,7 @@ from django.db import connections
 
 from cadence_app.core import events
 from cadence_app.core.current import scope
-from cadence_app.storage.backends import after_commit
+from cadence_app.storage import on_commit
 from cadence_app.storage.inserts import NewCall
 
 MAX_APPEARANCES = 2
@@ -44,5 +44,7 @@ def lineage(task: str, unchained: bool) -> Lineage:
 
 
 def report_loop(alias: str, new: NewCall) -> None:
-    refused = events.outcome("refused", alias, (new.id, new.task, new.due_at, 0), reason=new.reason)
-    after_commit(connections[alias], partial(events.emit, refused, logging.ERROR))
+    refused = events.outcome(
+        "refused", alias, (new["id"], new["task"], new["due_at"], 0), reason=new["reason"]
+    )
+    on_commit.run(connections[alias], partial(events.emit, refused, logging.ERROR))

@@ -30,10 +30,9 @@ def stamp(task: str, queue: str, options: str | None) -> int:
 
 
 @lru_cache(maxsize=1024)
-def write(ticket: CallHeader) -> str:
+def write(header: CallHeader) -> str:
     """A string, because brokers differ in what else a header may hold."""
-    fields = ticket if ticket.bare else ticket[:-1]  # Release 0.1 reads only five.
-    return json.dumps([FORMAT, *fields], separators=(",", ":"))
+    return json.dumps([FORMAT, *header], separators=(",", ":"))
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """What this process knows about a task: whether it exists, and which arguments it takes."""
 
 import json
+from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any
 
@@ -11,6 +12,14 @@ from cadence_app.core.conf import conf
 
 SWEEP = "cadence_app.sweep"
 FORWARD = "cadence_app.forward"
+#: Options of Cadence's own tasks. The project's default limits do not suit them, because a sweep of
+#: a large backlog takes minutes.
+OWN_TASK_OPTIONS = {
+    "ignore_result": True,
+    "time_limit": 3700,
+    "soft_time_limit": 3600,
+    "rate_limit": 0,
+}
 
 
 def celery_app() -> Celery:
@@ -30,6 +39,13 @@ def find(name: str) -> Task | None:
         import_tasks(app)
         task = app.tasks.get(name)
     return task
+
+
+def not_found(name: str) -> str:
+    """Return the error message for a task name that `find` does not know."""
+    likely = get_close_matches(name, list(celery_app().tasks), n=1, cutoff=0.8)
+    hint = f"Did you mean {likely[0]!r}? " if likely else ""
+    return f"No task is called {name!r}. {hint}For another service's task, pass remote=True."
 
 
 @cache

@@ -14,7 +14,7 @@ from kombu.utils import json
 
 from cadence_app.celeryapp.registry import celery_app
 from cadence_app.core.conf import conf
-from cadence_app.models.call import MAX_NAME
+from cadence_app.core.validation import MAX_NAME
 
 IN_MESSAGE = ("time_limit", "soft_time_limit", "shadow", "ignore_result", "reply_to")
 LINKS = {"link": "callbacks", "link_error": "errbacks"}

@@ -15,8 +15,8 @@ from cadence_app import health
 from cadence_app.celeryapp.registry import celery_app, import_tasks
 from cadence_app.core import conf
 from cadence_app.core.errors import InvalidCall
+from cadence_app.dispatch.scheduler import declared
 from cadence_app.models import DelayedCall
-from cadence_app.schedules import declared
 from cadence_app.storage.backends import BACKENDS, get_backend
 
 

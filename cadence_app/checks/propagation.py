@@ -21,7 +21,9 @@ def check_imports(**_: Any) -> list[checks.CheckMessage]:
     ]
     if conf.conf().tracing:
         fix = "Install django-celery-cadence[opentelemetry]."
-        imports.append(("CADENCE['TRACING']", import_module, "cadence_app.propagation.spans", fix))
+        imports.append(
+            ("CADENCE['TRACING']", import_module, "cadence_app.propagation.tracing", fix)
+        )
     errors: list[checks.CheckMessage] = []
     for setting, load, path, fix in imports:
         try:

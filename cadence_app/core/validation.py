@@ -1,4 +1,4 @@
-"""Checks the times and durations that callers give, and turns them into microseconds."""
+"""Checks the names, times and durations that callers give. Times become microseconds."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -6,30 +6,45 @@ from typing import Any
 from cadence_app.core import clock
 from cadence_app.core.errors import InvalidCall
 
+#: The most characters in a key, a name, an owner, a task name or a queue name.
+MAX_NAME = 255
 #: About 30,000 years: longer than any lateness, and safe to add to any instant in 64 bits.
 LONGEST = 10**18
 
 
-def elapsed(name: str, value: Any) -> int:
+def name(what: str, value: Any) -> str:
+    """Return a key, a name or an owner as text that every database stores unchanged."""
+    if not isinstance(value, str):
+        raise InvalidCall(f"The {what} is {value!r:.80}. Give a string.")
+    if not 0 < len(value) <= MAX_NAME:
+        raise InvalidCall(f"The {what} has {len(value):,} characters. Give 1 to {MAX_NAME}.")
+    if not value.isprintable() and (
+        "\0" in value or value.encode(errors="replace").decode() != value
+    ):
+        raise InvalidCall(f"The {what} {value!r} has a NUL or a lone surrogate. Remove it.")
+    return str.__str__(value)  # The text of a `TextChoices` member, say.
+
+
+def elapsed(what: str, value: Any) -> int:
     if not isinstance(value, timedelta):
         example = f"seconds={value}" if type(value) in (int, float) else "minutes=10"
-        raise InvalidCall(f"{name} is {value!r:.80}. Give a timedelta: timedelta({example}).")
+        raise InvalidCall(f"{what} is {value!r:.80}. Give a timedelta: timedelta({example}).")
     return clock.span(value)
 
 
-def duration(name: str, value: Any) -> int:
-    span = elapsed(name, value)
+def duration(what: str, value: Any) -> int:
+    span = elapsed(what, value)
     if span < 0:
-        raise InvalidCall(f"{name} is negative ({value}). Give zero or more.")
+        raise InvalidCall(f"{what} is negative ({value}). Give zero or more.")
     return min(span, LONGEST)
 
 
-def moment(name: str, value: Any) -> int:
+def moment(what: str, value: Any) -> int:
     if not isinstance(value, datetime):
-        raise InvalidCall(f"{name} is {value!r:.80}. Give an aware datetime.")
+        raise InvalidCall(f"{what} is {value!r:.80}. Give an aware datetime.")
     if value.utcoffset() is None:
         raise InvalidCall(
-            f"{name} is the naive time {value}, which could mean several instants. "
+            f"{what} is the naive time {value}, which could mean several instants. "
             "Give it a zone, as django.utils.timezone.make_aware() does."
         )
     return clock.instant(value)

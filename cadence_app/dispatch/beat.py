@@ -1,10 +1,10 @@
-"""Installs the sweep: its entry in beat, and its queue in every worker."""
+"""Gives beat an entry that triggers the sweep."""
 
 import threading
 from datetime import timedelta
 from typing import Any
 
-from celery import schedules, signals
+from celery import schedules
 
 from cadence_app.celeryapp.registry import SWEEP
 from cadence_app.celeryapp.routing import own_queue
@@ -14,9 +14,8 @@ from cadence_app.dispatch import deployments
 from cadence_app.dispatch.standby import stand_by
 
 
-@signals.beat_init.connect
-def install_entry(sender: Any, **_: Any) -> None:
-    install_in(sender.scheduler)
+def set_up(scheduler: Any) -> None:
+    install_in(scheduler)
     threading.Thread(target=stand_by, name="cadence-standby", daemon=True).start()
 
 
@@ -58,8 +57,3 @@ def _with_own_tick(base: Any, every: timedelta, queue: str, headers: dict[str, s
             return super().__next__()
 
     return Entry
-
-
-@signals.celeryd_after_setup.connect
-def consume_own_queue(instance: Any, **_: Any) -> None:
-    instance.app.amqp.queues.select_add(own_queue())

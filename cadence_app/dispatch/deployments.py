@@ -15,12 +15,11 @@ from cadence_app.models import Mark
 
 #: On a tick: its beat's `address`. Workers may reach one broker by many names, so they use this.
 HEADER = "cadence_via"
-#: For a sweep that no beat of this release asked for. It leaves only the mark `sweep:N`.
+#: The address of a sweep that no beat asked for, such as a booked one. It leaves no entry.
 UNKNOWN = "unknown"
 
 ADDRESS = "[0-9a-f]{12}"
 ENTRY = re.compile(rf"sweeper:(\d+):(\d+):({ADDRESS}):(\d+)")
-LAST_SWEEP = re.compile(r"sweep:(\d+)")
 
 #: The transport options that choose a broker, or a part of one.
 PLACES = ("global_keyprefix", "master_name", "queue_name_prefix", "region")
@@ -63,20 +62,11 @@ def entry(rank: int, via: str) -> str:
 
 
 def sweepers(using: str) -> set[Sweeper]:
-    marks = Mark.objects.using(using).filter(name__startswith="sweep").values_list("name", "at")
-    now, patience = clock.now(), conf().stale_after
-    found, entered, swept = set(), [], []
-    for name, moment in marks:
-        at = clock.instant(moment)
+    marks = Mark.objects.using(using).filter(name__startswith="sweeper:").values_list("name", "at")
+    now, found = clock.now(), set()
+    for name, at in marks:
         if match := ENTRY.fullmatch(name):
             rank, home, via, life = match.groups()
-            entered.append((int(home), at))
-            if abs(now - at) <= int(life):
+            if abs(now - clock.instant(at)) <= int(life):
                 found.add(Sweeper(int(rank), int(home), via))
-        elif (match := LAST_SWEEP.fullmatch(name)) and abs(now - at) <= patience:
-            swept.append((int(match[1]), at))
-    for home, at in swept:
-        known = any(each.home == home for each in found)
-        if not known and not any(h == home and abs(at - then) <= patience for h, then in entered):
-            found.add(Sweeper(home, home, UNKNOWN))
     return found

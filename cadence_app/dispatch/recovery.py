@@ -1,6 +1,8 @@
 """Finds calls whose worker died or whose message was lost, always on evidence."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.db import IntegrityError, OperationalError
@@ -9,13 +11,13 @@ from django.db.models import Count, Min
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import marks, on_commit, successors
+from cadence_app.dispatch import follow_up, immediate, marks
 from cadence_app.dispatch.send import send
 from cadence_app.models import DelayedCall, Mark, State
-from cadence_app.models.queryset import unblocked
 from cadence_app.storage import statements
-from cadence_app.storage.attempts import AttemptResult, record_attempt
+from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
+from cadence_app.storage.querysets import unblocked
 
 log = logging.getLogger("cadence_app.dispatch.rescue")
 
@@ -84,16 +86,13 @@ def take_back_from_dead_workers(alias: str, region: int) -> None:
             _take_back(alias, str(call_id), ending, suspect=True, wake_at=wake_at)
 
 
-def _take_back(alias: str, call_id: str, ending: AttemptResult, **still: Any) -> None:
-    try:
-        with internal_connection(alias) as using:
-            settled = record_attempt(using, call_id, ending, **still)
-    except IntegrityError, OperationalError:
-        return  # A caller's transaction holds the row or its key. The next sweep tries again.
-    if settled:
-        settled.tell()
-        if settled.slot:
-            successors.wake(alias, {settled.slot: settled.recurs})
+def _take_back(alias: str, call_id: str, result: AttemptResult, **still: Any) -> None:
+    jobs: list[Callable[[], bool]] = []
+    # A caller's transaction may hold the row or its key. Then the next sweep tries again.
+    with suppress(IntegrityError, OperationalError):
+        follow_up.end_attempt(alias, call_id, result, jobs.append, **still)
+    for job in jobs:
+        job()
 
 
 def probe_for_lost_messages(alias: str, region: int) -> None:
@@ -146,4 +145,4 @@ def resend_lost(alias: str, call_id: str, probed_at: int) -> None:
             Mark.objects.using(using).filter(name=marks.probe(region, queue)).delete()
     log.warning("Messages to %r were lost, or are stuck. Sending %d more again.", queue, count)
     if count:
-        on_commit.send_if_near(alias, clock.now(), None)
+        immediate.send_if_near(alias, clock.now(), None)

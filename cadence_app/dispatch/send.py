@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cadence_app.brokers import memory, pool
+from cadence_app import runtime
+from cadence_app.brokers.base import REFUSED
 from cadence_app.celeryapp.message import BrokerDown, Rejected, TaskMessage
 from cadence_app.core import clock, events
 from cadence_app.core.conf import conf
@@ -28,18 +29,15 @@ MOST_OVERTAKEN = 1000
 Publish = Callable[[Sequence[TaskMessage]], Rejected]
 
 
-def horizon(now: int) -> int:
-    """Calls due by then are sent now. Run at once, as when eager, they would be early."""
-    return now if memory.eager() else now + conf().look_ahead
-
-
 def send(
-    alias: str, claim: Update, publish: Publish = pool.publish, bundle: int = BUNDLE, **which: Any
+    alias: str, claim: Update, publish: Publish | None = None, bundle: int = BUNDLE, **which: Any
 ) -> int:
     """Claim calls, publish them, and count them. Raises `BrokerDown` after releasing the rest."""
     now, settings = clock.now(), conf()
     with internal_connection(alias) as using:
-        rows = claim(using, now=now, grace=settings.recovery_delay, home=settings.region, **which)
+        rows = claim(
+            using, now=now, recovery_delay=settings.recovery_delay, home=settings.region, **which
+        )
         calls = list(map(Claimed._make, rows))
         late = [call.id for call in calls if call.start_by < now]
         dropped = statements.drop(using, now=now, ids=late) if late else []
@@ -54,15 +52,16 @@ def hand_over(
     calls: Sequence[Claimed],
     now: int,
     region: int,
-    publish: Publish = pool.publish,
+    publish: Publish | None = None,
     bundle: int = BUNDLE,
     probed: str | None = None,
 ) -> None:
     """Publish calls that were claimed from `region` at `now`. A probe names its queue."""
+    publish = publish or runtime.current().publish
     by_id = {call.id: call for call in calls}
     unsent = set(by_id)
     try:
-        probe = probed is not None and pool.overtakable(probed) <= MOST_OVERTAKEN
+        probe = probed is not None and runtime.current().overtakable(probed) <= MOST_OVERTAKEN
         composer = Composer(alias, now, probe=probe, bundle=bundle)
         for some in _loads(alias, [call for call in calls if call.start_by >= now]):
             for letters in composer.letters(some):
@@ -116,7 +115,7 @@ def _take_back(
 ) -> None:
     refused: dict[str, tuple[Exception, list[str]]] = {}
     for letter, error in returned:
-        if isinstance(error, pool.REFUSED):
+        if isinstance(error, REFUSED):
             ids = refused.setdefault(letter.route.queue, (error, []))[1]
             ids += letter.call_ids
         else:
@@ -125,4 +124,4 @@ def _take_back(
         log.warning("The queue %r refused %d calls, which will wait: %r", queue, len(ids), error)
         with internal_connection(alias) as using:
             # Beyond this sweep's reach, within the next one's.
-            statements.postpone(using, ids=ids, wake_at=horizon(clock.now()) + 1)
+            statements.postpone(using, ids=ids, wake_at=runtime.current().horizon(clock.now()) + 1)

@@ -2,23 +2,22 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from django.db import Error, connections
-from django.dispatch import Signal
 
-from cadence_app.brokers import memory, pool
+from cadence_app import runtime
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import composer, deployments, marks, recovery
 from cadence_app.dispatch.prune import prune
-from cadence_app.dispatch.send import hand_over, horizon, send
+from cadence_app.dispatch.scheduler import due as scheduler
+from cadence_app.dispatch.send import hand_over, send
 from cadence_app.models import DelayedCall, Mark, State
 from cadence_app.storage import databases, statements
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.connection import internal_connection
-from cadence_app.storage.statements import Claimed
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +25,6 @@ BATCH = 2000
 #: How long before the first call it left a capped sweep books the next.
 LEAD = clock.SECOND // 2
 PRUNE_SECONDS = 1.0
-CLOCK_EVERY_SECONDS = 60
-
-#: Sent by a `Sweep`, with a `region`, for whatever arms calls of its own as their time comes.
-sweeping = Signal()
-
-_next_clock: dict[str, float] = {}
 
 
 class SweepFailed(Exception):
@@ -91,15 +84,15 @@ class Sweep:
                 recovery.take_over_sent(self.alias, region)
             began = clock.now()
             try:
-                sweeping.send(self, region=region)  # First, as it may end calls that are stale.
+                self._arm_occurrences(region)  # This goes first, as it may end stale calls.
             finally:
-                self.send_due(region, began)
+                self._send_due(region, began)
             self.count += self._send_ahead(region, began)
             if troubled:
                 recovery.probe_for_lost_messages(self.alias, region)
         self._resume_bulks()
         prune(self.alias, seconds=PRUNE_SECONDS)
-        self._note_clock()
+        runtime.current().record_clock_skew(self.alias)
         return self.count
 
     def _sign_in(self, unless_recent: bool = False) -> bool:
@@ -121,13 +114,14 @@ class Sweep:
         self.progress(sent)
         return sent
 
-    def hand_over(self, region: int, calls: Sequence[Claimed]) -> None:
-        """Calls that were stored as claimed."""
-        hand_over(self.alias, calls, clock.now(), region)
-        self.count += len(calls)
-        self.progress(len(calls))
+    def _arm_occurrences(self, region: int) -> None:
+        for claimed in scheduler.arm_due(self.alias, region, self.stop):
+            hand_over(self.alias, claimed, clock.now(), region)
+            self.count += len(claimed)
+            self.progress(len(claimed))
+            self._send_due(region, clock.now())
 
-    def send_due(self, region: int, by: int) -> None:
+    def _send_due(self, region: int, by: int) -> None:
         """All that was due by then, oldest first. It leaves only rows that are locked."""
         sent = 1
         while sent and not self.stop():
@@ -138,7 +132,7 @@ class Sweep:
     def _send_ahead(self, region: int, began: int) -> int:
         """Workers hold these in memory until they are due, so there is a limit to how many."""
         now, count = clock.now(), 0
-        until = horizon(now)
+        until = runtime.current().horizon(now)
         if self._first_waking(region, began, until) is None:
             return 0
         with internal_connection(self.alias) as using:
@@ -172,7 +166,7 @@ class Sweep:
             if booked is not None and now < booked <= at:
                 return
             Mark.objects.using(using).put(name, at)
-        pool.publish([composer.booked_sweep(at)])
+        runtime.current().publish([composer.booked_sweep(at)])
 
     def _resume_bulks(self) -> None:
         until = time.monotonic() + self.conf.discreteness / clock.SECOND / 2
@@ -180,11 +174,3 @@ class Sweep:
             with internal_connection(self.alias) as using:
                 if not get_backend(connections[using]).resume_bulk(connections[using]):
                     return
-
-    def _note_clock(self) -> None:
-        if time.monotonic() < _next_clock.get(self.alias, 0) or memory.timeline_broker:
-            return
-        _next_clock[self.alias] = time.monotonic() + CLOCK_EVERY_SECONDS
-        with internal_connection(self.alias) as using:
-            skew = marks.skew(using)
-            Mark.objects.using(using).put(marks.this_clock(), clock.now() - skew, skew)

@@ -1,7 +1,6 @@
 """Publishes for a caller who must not wait on the broker, whatever the broker does."""
 
 import logging
-import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,12 +9,13 @@ from contextvars import copy_context
 from celery import Celery
 from django.db import Error, connections
 
-from cadence_app.brokers import memory, pool
+from cadence_app.brokers import pool
 from cadence_app.celeryapp import call_header
 from cadence_app.celeryapp.message import BrokerDown, Rejected, TaskMessage
 from cadence_app.celeryapp.registry import celery_app
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
+from cadence_app.core.forks import register_at_fork
 from cadence_app.storage import statements
 from cadence_app.storage.connection import internal_connection
 
@@ -31,21 +31,19 @@ class TimeoutPublisher:
         self.reset()
 
     def reset(self) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-courier")
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-publisher")
         self._away_until = 0.0
 
     @property
     def available(self) -> bool:
         """False for a while after a failure, so that only one caller pays for it."""
-        return bool(memory.timeline_broker) or time.monotonic() >= self._away_until
+        return time.monotonic() >= self._away_until
 
     def publish(self, letters: Sequence[TaskMessage]) -> Rejected:
         """As `broker.publish`, but a slow publish goes on without the caller.
 
         Were its calls released instead, a broker that is merely slow would get each twice.
         """
-        if memory.timeline_broker or memory.eager():
-            return pool.publish(letters)
         if not self.available:
             raise BrokerDown("an earlier publish was slow, or failed")
         pool.prepare()
@@ -95,6 +93,5 @@ def _leave_to_the_sweep(letters: list[TaskMessage]) -> None:
             statements.release(using, ids=[*letter.call_ids for letter in letters])
 
 
-courier = TimeoutPublisher()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=courier.reset)
+timeout_publisher = TimeoutPublisher()
+register_at_fork(after_in_child=timeout_publisher.reset)

@@ -11,10 +11,10 @@ from cadence_app.calls.bulk import store_many
 from cadence_app.calls.value import Delay
 from cadence_app.celeryapp import payload
 from cadence_app.core import clock
-from cadence_app.dispatch import on_commit
+from cadence_app.dispatch import immediate
 from cadence_app.gateway.changes import CallChange
 from cadence_app.models import DelayedCall
-from cadence_app.storage import cancels, statements, transitions
+from cadence_app.storage import cancels, on_commit, statements, transitions
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.databases import alias_for
 
@@ -34,7 +34,7 @@ def arm(changes: Sequence[CallChange]) -> Callable[[], None]:
     if certain := [change for change in keyed if not change.maybe_stale]:
         _write(alias, certain)
     _, plain = store_many(change.delay for change in changes if change.delay and not change.slot)
-    return partial(_send_near, alias, plain or on_commit.Commit(alias), keyed)
+    return partial(_send_near, alias, plain or on_commit.CallsHook(alias), keyed)
 
 
 def _last_under_each_key(changes: Iterable[CallChange]) -> list[CallChange]:
@@ -106,12 +106,12 @@ def _lock(alias: str, changes: list[CallChange]) -> dict[str | None, dict[str, A
     return {slot.hex: payload.decode(text)[1] for slot, text in rows if slot}
 
 
-def _send_near(alias: str, commit: on_commit.Commit, keyed: list[CallChange]) -> None:
+def _send_near(alias: str, commit: on_commit.CallsHook, keyed: list[CallChange]) -> None:
     """Send the calls that are due soon, looking up the ids of the keyed ones.
 
     `store_many` does not learn those ids, and would ask for a sweep after each batch instead.
     """
     dues = [(clock.instant(c.delay.at), c) for c in keyed if c.delay and c.delay.at]
-    if soon := [change for due, change in dues if on_commit.is_near(due)]:
+    if soon := [change for due, change in dues if immediate.is_near(due)]:
         commit.add(min(due for due, _ in dues), _waiting_ids(alias, soon))
     commit()

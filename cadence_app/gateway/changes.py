@@ -11,6 +11,7 @@ from cadence_app.celeryapp import payload
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.core.errors import InvalidCall
+from cadence_app.core.validation import MAX_NAME
 from cadence_app.gateway import headers
 from cadence_app.gateway.config import Config
 from cadence_app.gateway.consumer import Consumer, ReceivedMessage
@@ -18,7 +19,6 @@ from cadence_app.gateway.errors import Malformed
 from cadence_app.gateway.stored_message import StoredMessage
 from cadence_app.gateway.targets import TargetPolicy
 from cadence_app.gateway.task import forward
-from cadence_app.models.call import MAX_NAME
 
 PREFIX = "delayd:"
 #: The stored fields other than the body take less than this, even with every character escaped.

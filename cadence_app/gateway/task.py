@@ -6,8 +6,8 @@ from typing import Any
 from celery import Task, shared_task
 
 from cadence_app.celeryapp import routing
+from cadence_app.celeryapp.registry import OWN_TASK_OPTIONS
 from cadence_app.gateway.stored_message import Rejected, StoredMessage
-from cadence_app.tasks import OWN
 from cadence_app.worker.batch import BatchedCall
 
 # Every process imports this module, and only a project on SQS has boto3.
@@ -27,7 +27,7 @@ class OnOwnQueue(Task):
     batch_size=1000,
     unchained=True,
     carries_context=False,
-    **OWN,
+    **OWN_TASK_OPTIONS,
 )
 def forward(calls: list[BatchedCall]) -> None:
     """Fail calls one by one and never raise, which would send the whole batch again."""

@@ -9,7 +9,7 @@ from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, State
-from cadence_app.models.queryset import unblocked
+from cadence_app.storage.querysets import unblocked
 from cadence_app.worker.parent import LONGEST_BOUNCE
 
 #: A due call's `wake_at` is at most this far ahead, as after a worker lacked its task.

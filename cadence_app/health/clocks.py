@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cadence_app.brokers import memory
+from cadence_app import runtime
 from cadence_app.core import clock
 from cadence_app.dispatch import marks
 from cadence_app.health.problem import Problem, seconds
@@ -13,7 +13,7 @@ CLOCK_MARK_LIFE = 300 * clock.SECOND
 
 
 def own_skew(alias: str) -> int:
-    return 0 if memory.timeline_broker else marks.skew(alias)
+    return runtime.current().clock_skew(alias)
 
 
 def problems(alias: str) -> Iterator[Problem]:

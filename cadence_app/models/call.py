@@ -8,6 +8,7 @@ from django.db.models import Q
 from kombu.utils import json
 from uuid_utils.compat import uuid7
 
+from cadence_app.core.validation import MAX_NAME
 from cadence_app.models.fields import (
     ExactCharField,
     IdField,
@@ -16,11 +17,9 @@ from cadence_app.models.fields import (
     keep_case_insensitive_lookups,
 )
 from cadence_app.models.indexes import SparseIndex, SparseUnique
-from cadence_app.models.queryset import CallQuerySet
+from cadence_app.models.querysets import CallQuerySet
 from cadence_app.models.states import Lane, State
 from cadence_app.models.unsuccessful import UnsuccessfulIndex
-
-MAX_NAME = 255
 
 
 class StoredSignature(models.Model):

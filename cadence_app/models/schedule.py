@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Self
+from typing import Any
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
@@ -10,8 +10,8 @@ from django.db import models
 
 from cadence_app.core import clock
 from cadence_app.core.recurrence import NEVER, recurrence_of
-from cadence_app.core.validation import moment
-from cadence_app.models.call import MAX_NAME, DelayedCall, StoredSignature
+from cadence_app.core.validation import MAX_NAME, moment
+from cadence_app.models.call import DelayedCall, StoredSignature
 from cadence_app.models.fields import (
     ExactCharField,
     IdField,
@@ -20,10 +20,8 @@ from cadence_app.models.fields import (
     keep_case_insensitive_lookups,
 )
 from cadence_app.models.indexes import SparseIndex
-from cadence_app.models.queryset import CallQuerySet
-from cadence_app.models.schedule_queryset import ScheduleQuerySet
+from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
 from cadence_app.models.states import Missed, Overlap, ScheduleState
-lazy from cadence_app.storage import schedule_rows
 
 
 class Schedule(StoredSignature):
@@ -89,12 +87,6 @@ class Schedule(StoredSignature):
 
     def __str__(self) -> str:
         return self.key or f"{self.name} of {self.owner}"
-
-    @classmethod
-    def of(cls, using: str, stored: schedule_rows.ScheduleRow) -> Self:
-        fields: list[Any] = list(cls._meta.concrete_fields)
-        values = [field.to_python(getattr(stored, field.name)) for field in fields]
-        return cls.from_db(using, [field.name for field in fields], values)
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """An instance may be stale, and writing it back could repeat an occurrence."""

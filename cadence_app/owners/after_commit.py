@@ -11,8 +11,7 @@ from typing import Any
 from django.db import transaction
 
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.models.queryset import CallQuerySet
-from cadence_app.models.schedule_queryset import ScheduleQuerySet
+from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
 from cadence_app.storage import cancels, transitions
 
 

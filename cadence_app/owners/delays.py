@@ -14,13 +14,12 @@ from cadence_app.core import clock, validation
 from cadence_app.core.errors import InvalidCall
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.models.queryset import CallQuerySet
-from cadence_app.models.schedule_queryset import ScheduleQuerySet
+from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
 from cadence_app.owners.after_commit import cancel_after_commit, unschedule_after_commit
 from cadence_app.owners.identity import calls_alias, owner_name
 from cadence_app.schedules import stored
 from cadence_app.schedules.terms import MissedPolicy, OverlapPolicy, Terms, check, draft
-from cadence_app.storage.backends import in_transaction
+from cadence_app.storage.on_commit import in_transaction
 
 
 class Delays:

@@ -7,8 +7,7 @@ from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, models, router
 
-from cadence_app.calls import keys
-from cadence_app.core import clock
+from cadence_app.core import clock, validation
 from cadence_app.core.errors import InvalidCall
 from cadence_app.models import DelayedCall
 from cadence_app.storage.databases import alias_for
@@ -32,7 +31,7 @@ def owner_name(instance: models.Model, owner_alias: str) -> str:
     texts = [_canonical(part) for part in parts]
     database = "" if owner_alias == DEFAULT_DB_ALIAS else f"@{owner_alias}"
     pk = texts[0] if len(texts) == 1 else json.dumps(texts)
-    return keys.checked("owner", f"{meta.label_lower}{database}:{pk}")
+    return validation.name("owner", f"{meta.label_lower}{database}:{pk}")
 
 
 def _canonical(value: Any) -> str:

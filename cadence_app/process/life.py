@@ -1,8 +1,8 @@
 """Whether this process is serving, and the moments at which its server tells it otherwise."""
 
-import os
 import threading
 
+from cadence_app.core.forks import register_at_fork
 from cadence_app.process.declared import Kind
 from cadence_app.process.flag import Flag
 from cadence_app.process.service import Service
@@ -43,5 +43,4 @@ def _forget() -> None:
     current = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+register_at_fork(after_in_child=_forget)

@@ -4,12 +4,10 @@ wsgi.py and asgi.py are told nothing of their server, and Django has no ASGI lif
 is found on the call stack, and its own methods mark the start and the end.
 """
 
-import asyncio
 import inspect
 import signal
 import sys
 import threading
-from functools import cache, wraps
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -17,6 +15,7 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 
+from cadence_app import patches
 from cadence_app.process import life
 
 #: Under these, wsgi.py or asgi.py is imported for its application, and no server runs.
@@ -47,7 +46,7 @@ def start() -> None:
     if frame := callers.get("gunicorn.workers.base"):
         _serve_under_gunicorn(frame.f_locals["self"])
     elif "gunicorn.app.base" in callers:
-        _serve_in_each_gunicorn_worker()
+        patches.install_in_gunicorn_master(on_worker_loaded=_serve_under_gunicorn)
     else:
         _serve()
 
@@ -65,7 +64,7 @@ def _serve() -> None:
     if threading.current_thread() is threading.main_thread():
         _hear_sigterm()
     if "uvicorn.server" in sys.modules:
-        _end_with_uvicorn()
+        patches.install_in_uvicorn(on_stopping=life.interrupt, on_stopped=life.finish)
 
 
 def _hear_sigterm() -> None:
@@ -87,50 +86,4 @@ def _hear_sigterm() -> None:
 def _serve_under_gunicorn(worker: Any) -> None:
     _serve()
     signal.siginterrupt(signal.SIGTERM, False)  # As gunicorn had it, before our handler undid it.
-    run = worker.run
-
-    def run_and_finish() -> None:
-        try:
-            run()
-        finally:
-            life.finish()
-
-    worker.run = run_and_finish
-
-
-@cache
-def _serve_in_each_gunicorn_worker() -> None:
-    # Not the post_worker_init setting, which SIGHUP reads anew without loading the application.
-    workers = import_module("gunicorn.workers.base").Worker
-    init_process = workers.init_process
-
-    # Of a worker's methods, this is the one that every subclass must pass on to its base.
-    @wraps(init_process)
-    def init_and_serve(worker: Any) -> None:
-        load = worker.load_wsgi
-
-        def load_and_serve() -> None:
-            load()
-            _serve_under_gunicorn(worker)
-
-        worker.load_wsgi = load_and_serve
-        init_process(worker)
-
-    workers.init_process = init_and_serve
-
-
-@cache
-def _end_with_uvicorn() -> None:
-    # It replaces signal handlers while it serves, and then dies of the signal with no exit hooks.
-    servers = sys.modules["uvicorn.server"].Server
-    shut_down = servers.shutdown
-
-    @wraps(shut_down)
-    async def shut_down_and_finish(*args: Any, **kwargs: Any) -> None:
-        life.interrupt()
-        try:
-            await shut_down(*args, **kwargs)
-        finally:
-            await asyncio.to_thread(life.finish)
-
-    servers.shutdown = shut_down_and_finish
+    patches.install_in_gunicorn_worker(worker, on_stopped=life.finish)

@@ -8,9 +8,8 @@ from cadence_app.core import clock, validation
 from cadence_app.core.errors import InvalidCall
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import Schedule
-from cadence_app.models.schedule_queryset import started
 from cadence_app.schedules.terms import Checked, check
-from cadence_app.storage import schedule_rows
+from cadence_app.storage import on_commit, schedule_rows
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.schedule_rows import ScheduleRow
 
@@ -36,7 +35,7 @@ def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: A
         return [] if schedule_rows.stands(old, new) else [schedule_rows.put(connection, old, new)]
 
     rows = get_backend(connection).atomically(connection, write)
-    started.send(Schedule, using=alias, rows=rows)
+    on_commit.arm_schedules(alias, rows)
     return bool(rows)
 
 
@@ -49,7 +48,7 @@ def preview(schedule: Schedule, *, missed: str, overlap: str, **terms: Any) -> S
     new = _revised(old, check(missed, overlap, **terms))
     if schedule_rows.timing(new) != schedule_rows.timing(old):
         new = new._replace(anchor=clock.now())
-    return Schedule.of(alias, new)
+    return schedule_rows.to_model(alias, new)
 
 
 def obstacle(schedule: Schedule) -> str | None:
@@ -64,7 +63,7 @@ def obstacle(schedule: Schedule) -> str | None:
 def _editable(alias: str, rows: list[ScheduleRow], seen: str) -> ScheduleRow:
     if not rows:
         raise InvalidCall("This schedule no longer exists.")
-    current = Schedule.of(alias, rows[0])
+    current = schedule_rows.to_model(alias, rows[0])
     if why := obstacle(current):
         raise InvalidCall(why)
     if edition(current) != seen:

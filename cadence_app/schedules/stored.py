@@ -7,11 +7,11 @@ from celery.canvas import Signature
 from django.db import IntegrityError, connections
 
 from cadence_app.calls import keys
+from cadence_app.core import validation
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import Schedule
-from cadence_app.models.schedule_queryset import started
 from cadence_app.schedules.terms import Identity, MissedPolicy, OverlapPolicy, Terms, check, draft
-from cadence_app.storage import schedule_rows
+from cadence_app.storage import on_commit, schedule_rows
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.databases import alias_for
 from cadence_app.storage.schedule_rows import ScheduleRow
@@ -45,7 +45,7 @@ def unschedule(key: str, *, using: str | None = None) -> bool:
 
 def identity(key: Any, owner: str | None = None) -> Identity:
     digest = keys.slot(key, owner, b"schedule")
-    text = keys.checked("key", key)
+    text = validation.name("key", key)
     return Identity(digest, text) if owner is None else Identity(digest, None, owner, text)
 
 
@@ -53,7 +53,7 @@ def put(alias: str, new: ScheduleRow, always: bool = False) -> Schedule:
     connection = connections[alias]
     for old in schedule_rows.read(connection, [new.id]):
         if schedule_rows.stands(old, new) and not always:
-            return Schedule.of(alias, old)
+            return schedule_rows.to_model(alias, old)
 
     def write() -> tuple[ScheduleRow, bool]:
         old = next(iter(schedule_rows.lock(connection, [new.id])), None)
@@ -64,8 +64,8 @@ def put(alias: str, new: ScheduleRow, always: bool = False) -> Schedule:
         stored, created = get_backend(connection).atomically(connection, write)
     except IntegrityError:  # Another caller has just stored the key.
         stored, created = get_backend(connection).atomically(connection, write)
-    started.send(Schedule, using=alias, rows=[stored])
-    made = Schedule.of(alias, stored)
+    on_commit.arm_schedules(alias, [stored])
+    made = schedule_rows.to_model(alias, stored)
     made.created = created
     return made
 

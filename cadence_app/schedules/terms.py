@@ -15,15 +15,10 @@ from cadence_app.core.errors import InvalidCall
 from cadence_app.models.states import Missed, Overlap
 from cadence_app.schedules import timing
 from cadence_app.schedules.timing import Timing
-from cadence_app.storage.schedule_rows import ScheduleRow
+from cadence_app.storage.schedule_rows import CALL_COLUMNS, ScheduleRow
 
 MissedPolicy = Literal["drop", "latest", "catch_up"]
 OverlapPolicy = Literal["skip", "queue"]
-#: What a schedule has in common with each of its calls.
-SHARED = (
-    *("task", "queue", "payload", "size", "shape", "options", "remote"),
-    *("overdue", "expires_at", "max_attempts", "backoff", "context"),
-)
 
 
 class Default(Enum):
@@ -103,7 +98,7 @@ def draft(signature: Signature, identity: Identity, terms: Checked) -> ScheduleR
     return ScheduleRow(
         **identity._asdict(),
         **terms.timing._asdict(),
-        **{name: getattr(call, name) for name in SHARED},
+        **{name: call[name] for name in CALL_COLUMNS},
         region=conf().region,
         missed=terms.missed,
         overlap=terms.overlap,

@@ -12,7 +12,7 @@ from django.conf import settings
 from cadence_app.core import clock, validation
 from cadence_app.core.errors import InvalidCall
 from cadence_app.core.recurrence import NEVER, Cron
-from cadence_app.models.call import MAX_NAME
+from cadence_app.core.validation import MAX_NAME
 
 SHORTEST = clock.SECOND // 10
 DAY = 86_400 * clock.SECOND

@@ -34,6 +34,8 @@ class AttemptResult(NamedTuple):
     columns: Mapping[str, Any] = {}
     #: Options to lay over the call's own, in JSON.
     options: str | None = None
+    #: The exception with which the attempt ended, if it did. Only its text is stored.
+    error: BaseException | None = None
 
 
 class RecordedAttempt(NamedTuple):
@@ -44,7 +46,7 @@ class RecordedAttempt(NamedTuple):
     outcome: Outcome
     traceback: str | None
 
-    def tell(self) -> None:
+    def emit(self) -> None:
         # Celery logs the traceback of a last attempt only.
         events.emit(self.outcome, traceback=self.traceback if self.due is not None else None)
 

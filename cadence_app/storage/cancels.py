@@ -8,8 +8,8 @@ from django.db import connections
 
 from cadence_app.core import clock, events
 from cadence_app.models.states import State
-from cadence_app.storage import statements
-from cadence_app.storage.backends import after_commit, get_backend, public
+from cadence_app.storage import on_commit, statements
+from cadence_app.storage.backends import get_backend, public
 from cadence_app.storage.compiled import Row, Update
 from cadence_app.storage.selection import Calls
 
@@ -21,7 +21,7 @@ def by(statement: Update, using: str, **which: Any) -> list[str]:
     """Returns the state that each live call is left in."""
     rows = statement(using, now=clock.now(), **which)
     if events.has_listeners(KIND) and (cancelled := [row for row in rows if row[-1] == KIND]):
-        after_commit(
+        on_commit.run(
             connections[using], partial(events.ended, KIND, public(using), cancelled, None)
         )
     return [row[-1] for row in rows]
@@ -44,7 +44,9 @@ def every(calls: Calls) -> int:
     these = calls.model.objects.using(calls.db).filter(finished_at=now, state=KIND)
     earlier = set(these.values_list("pk", flat=True))  # Under a clock that a test has stopped.
     if count := get_backend(connection).cancel(calls, now):
-        after_commit(connection, lambda: events.ended(KIND, calls.db, _about(these, earlier), None))
+        on_commit.run(
+            connection, lambda: events.ended(KIND, calls.db, _about(these, earlier), None)
+        )
     return count
 
 

@@ -5,14 +5,14 @@ them. So each worker process keeps one of its own, shared by its threads. Any ot
 included, uses Django's.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from django.db import Error, connections
 
-from cadence_app.brokers import memory
+from cadence_app import runtime
+from cadence_app.core.forks import register_at_fork
 from cadence_app.storage.backends import Connection, get_backend
 
 #: Set while this process is a worker, or one of its children.
@@ -27,9 +27,7 @@ _inherited: list[Connection] = []
 @contextmanager
 def internal_connection(alias: str) -> Iterator[str]:
     """Gives the alias to use in place of `alias`, within the block."""
-    # Under AUTOCOMMIT = False, nobody would commit what a sweep wrote on Django's connection.
-    commits = connections.settings[alias]["AUTOCOMMIT"] or memory.timeline_broker
-    if commits and not in_worker.is_set():
+    if not in_worker.is_set() and runtime.current().can_use_djangos_connection(alias):
         with get_backend(connections[alias]).errors():
             yield alias
         return
@@ -67,10 +65,9 @@ def _after_fork() -> None:
     _open.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    # A fork waits for the statement in progress, so that the child inherits no held lock.
-    os.register_at_fork(
-        before=lambda: _lock.acquire(),
-        after_in_parent=lambda: _lock.release(),
-        after_in_child=_after_fork,
-    )
+# A fork waits for the statement in progress, so that the child inherits no held lock.
+register_at_fork(
+    before=lambda: _lock.acquire(),
+    after_in_parent=lambda: _lock.release(),
+    after_in_child=_after_fork,
+)

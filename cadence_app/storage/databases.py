@@ -1,21 +1,17 @@
 """Which databases hold calls."""
 
 import logging
-import time
-from functools import lru_cache
 from typing import NamedTuple
 
 from django.db import Error, connections, router
 
-from cadence_app.brokers import memory
+from cadence_app import runtime
 from cadence_app.core.conf import conf
 from cadence_app.core.errors import InvalidCall
 from cadence_app.models import DelayedCall
 from cadence_app.storage.backends import BACKENDS, get_backend
 
 log = logging.getLogger("cadence_app.databases")
-
-LOOK_AGAIN_SECONDS = 60
 
 
 def alias_for(using: str | None) -> str:
@@ -44,14 +40,10 @@ def aliases() -> tuple[str, ...]:
 def survey() -> Survey:
     if listed := conf().databases:
         return Survey(listed, {})
-    main = router.db_for_write(DelayedCall)
-    if memory.timeline_broker:
-        return _survey.__wrapped__(main, 0)
-    return _survey(main, int(time.monotonic()) // LOOK_AGAIN_SECONDS)
+    return runtime.current().survey(_survey, router.db_for_write(DelayedCall))
 
 
-@lru_cache(maxsize=1)
-def _survey(main: str, _period: int) -> Survey:
+def _survey(main: str) -> Survey:
     found, silent = [main], {}
     for alias in connections:
         try:

@@ -15,6 +15,8 @@ from django.db import Error, OperationalError
 
 from cadence_app.core import clock
 from cadence_app.core.recurrence import NEVER, Recurrence, recurrence_of
+from cadence_app.models import Schedule
+from cadence_app.models.call import StoredSignature
 from cadence_app.models.states import Lane, Missed, Overlap, ScheduleState
 from cadence_app.storage import cancels, statements
 from cadence_app.storage.backends import Connection, get_backend
@@ -109,11 +111,22 @@ class LiveCall(NamedTuple):
     suspect: bool
 
 
+#: The columns that a schedule passes on to each of its calls.
+CALL_COLUMNS = (
+    *(field.name for field in StoredSignature._meta.fields),
+    *("overdue", "expires_at", "max_attempts", "backoff"),
+)
 GIVEN = ScheduleRow._fields[
     ScheduleRow._fields.index("task") : ScheduleRow._fields.index("created_at")
 ]
 STANDING = ("state", "reason", "next_at", "wake_at", "busy_since", "ended_at", "seen_at")
 given, timing = attrgetter(*GIVEN), attrgetter("cron", "zone", "every", "intervals")
+
+
+def to_model(using: str, row: ScheduleRow) -> Schedule:
+    fields: list[Any] = list(Schedule._meta.concrete_fields)
+    values = [field.to_python(getattr(row, field.name)) for field in fields]
+    return Schedule.from_db(using, [field.name for field in fields], values)
 
 
 def read(connection: Connection, ids: Sequence[str]) -> list[ScheduleRow]:

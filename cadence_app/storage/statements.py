@@ -19,14 +19,16 @@ INLINE_PAYLOAD = 16_384
 
 
 class Claimed(NamedTuple):
+    """A call that is to be published. After the first two, its fields are plain columns."""
+
     id: str
+    start_by: int
     version: int
     task: str
     queue: str
     options: str | None
     remote: bool
     due_at: int
-    start_by: int
     attempt: int
     retries: int
     size: int
@@ -83,21 +85,21 @@ replay = Update(lambda now, ids: rules.replay(now).only(Among(ids)), returning=[
 # The sweep's side. These, and the worker's, never wait for a caller's open transaction.
 
 claim_due = Update(
-    lambda now, grace, home, region, until: rules.claim(now, grace, home).only(
+    lambda now, recovery_delay, home, region, until: rules.claim(now, recovery_delay, home).only(
         region=region, wake_at__lte=until
     ),
     returning=CLAIMED,
     limited=True,
 )
 claim_ids = Update(
-    lambda now, grace, home, region, ids, until: rules.claim(now, grace, home).only(
-        Among(ids), region=region, due_at__lte=until
-    ),
+    lambda now, recovery_delay, home, region, ids, until: rules.claim(
+        now, recovery_delay, home
+    ).only(Among(ids), region=region, due_at__lte=until),
     returning=CLAIMED,
     skip_locked=True,
 )
 probe = Update(
-    lambda now, grace, home, region, queue: rules.probe(now, grace, home).only(
+    lambda now, recovery_delay, home, region, queue: rules.probe(now, recovery_delay, home).only(
         region=region, queue=queue
     ),
     returning=CLAIMED,

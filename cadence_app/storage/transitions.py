@@ -14,6 +14,7 @@ from django.db.models import BigIntegerField, Case, ExpressionWrapper, F, Q, Val
 from django.db.models.functions import Coalesce, Greatest, Least
 from django.db.models.lookups import GreaterThanOrEqual, LessThan
 
+from cadence_app.models import DelayedCall
 from cadence_app.models.states import REPLAYABLE, Lane, State
 
 INTEGER: Any = BigIntegerField()
@@ -36,7 +37,8 @@ class Change(NamedTuple):
 
 
 def _plus(left: Any, right: Any) -> Any:
-    return ExpressionWrapper(left + right, output_field=INTEGER)
+    total = left + right
+    return total if isinstance(total, int) else ExpressionWrapper(total, output_field=INTEGER)
 
 
 def _either(condition: Q, then: Any, otherwise: Any) -> Case:
@@ -63,17 +65,20 @@ def _pending(due: Any) -> dict[str, Any]:
     }
 
 
-def _finished(state: Any, now: Any) -> dict[str, Any]:
+def finished(state: Any, now: Any) -> dict[str, Any]:
     return {"state": state, "lane": None, "wake_at": None, "finished_at": now}
 
 
 # The caller's side.
 
-REPLACED = (
-    *("task", "queue", "payload", "size", "shape", "options", "remote", "region", "overdue"),
-    *("expires_at", "max_wait", "max_attempts", "backoff", "parent_id", "trail"),
-    *("context", "trace"),
-)
+#: The columns that say which call a row is, where it stands and what has become of it.
+_NOT_REPLACED = {
+    *("id", "key", "owner", "name", "slot", "schedule_id", "occurs_at", "armings"),
+    *("state", "lane", "version", "due_at", "wake_at", "armed_at", "started_at", "finished_at"),
+    *(*UNTRIED, "shared", "suspect", "worker", "reason", "traceback", "history"),
+}
+#: The columns that a waiting call takes from a new one under its key. A new column is among them.
+REPLACED = [f.name for f in DelayedCall._meta.concrete_fields if f.name not in _NOT_REPLACED]
 
 
 def replace(new: Callable[[str], Any]) -> Change:
@@ -102,7 +107,7 @@ def keep_until() -> Case:
 
 
 def cancel(now: Any) -> Change:
-    return Change(IS_WAITING, _finished(State.CANCELLED, now))
+    return Change(IS_WAITING, finished(State.CANCELLED, now))
 
 
 def cancel_or_halt(now: Any) -> Change:
@@ -133,15 +138,23 @@ def replay(now: Any) -> Change:
 # The sweep's side.
 
 
-def claim(now: Any, grace: Any, home: Any) -> Change:
-    wake_at = _plus(Greatest("due_at", now, output_field=INTEGER), grace)
-    return Change(Q(state=State.PENDING), {"state": State.SENT, "wake_at": wake_at, "region": home})
+def sent(since: Any, recovery_delay: Any, home: Any) -> dict[str, Any]:
+    """Return the columns of a claimed call, which recovery looks at if it has not started in time.
+
+    Given plain values it returns plain values, so a new call can be stored as already claimed.
+    """
+    return {"state": State.SENT.value, "wake_at": _plus(since, recovery_delay), "region": home}
 
 
-def probe(now: Any, grace: Any, home: Any) -> Change:
+def claim(now: Any, recovery_delay: Any, home: Any) -> Change:
+    since = Greatest("due_at", now, output_field=INTEGER)
+    return Change(Q(state=State.PENDING), sent(since, recovery_delay, home))
+
+
+def probe(now: Any, recovery_delay: Any, home: Any) -> Change:
     """The version stays, so that whichever copy arrives first starts the call."""
     late = Q(state=State.SENT, wake_at__lte=now)
-    return Change(late, claim(now, grace, home).set, free_lane=Lane.RUNNING)
+    return Change(late, claim(now, recovery_delay, home).set, free_lane=Lane.RUNNING)
 
 
 def release() -> Change:
@@ -167,12 +180,12 @@ def bounce(wake_at: Any) -> Change:
 
 
 def drop(now: Any) -> Change:
-    return Change(IS_WAITING & Q(LessThan(start_by(), now)), _finished(State.DROPPED, now))
+    return Change(IS_WAITING & Q(LessThan(start_by(), now)), finished(State.DROPPED, now))
 
 
 def reject(now: Any, reason: Any) -> Change:
     """It cannot be sent, or no worker knows its task."""
-    return Change(IS_WAITING, _finished(State.FAILED, now) | {"reason": reason})
+    return Change(IS_WAITING, finished(State.FAILED, now) | {"reason": reason})
 
 
 def supersede(now: Any, since: Any, reason: Any) -> Change:
@@ -205,7 +218,7 @@ def start(version: Any, now: Any, lease_end: Any, worker: Any, shared: Any) -> C
 
 def drop_started(now: Any) -> Change:
     """Its time ran out while its start was being written, so the task was not called."""
-    return Change(IS_RUNNING, _finished(State.DROPPED, now) | {"attempt": F("attempt") - 1})
+    return Change(IS_RUNNING, finished(State.DROPPED, now) | {"attempt": F("attempt") - 1})
 
 
 def renew(lease_end: Any) -> Change:
@@ -213,7 +226,7 @@ def renew(lease_end: Any) -> Change:
 
 
 def succeed(now: Any) -> Change:
-    return Change(IS_RUNNING, _finished(State.DONE, now) | {"reason": None, "traceback": None})
+    return Change(IS_RUNNING, finished(State.DONE, now) | {"reason": None, "traceback": None})
 
 
 #: What `retry()` may change about the next attempt.
@@ -228,7 +241,7 @@ def _ended(given: Callable[[str], Any], columns: dict[str, Any]) -> Change:
 
 
 def give_up(given: Callable[[str], Any]) -> Change:
-    return _ended(given, _finished(given("state"), given("now")))
+    return _ended(given, finished(given("state"), given("now")))
 
 
 def retry(given: Callable[[str], Any]) -> Change:

@@ -7,12 +7,13 @@ from uuid import UUID
 
 from django.db.models import Min
 
+from cadence_app import runtime
 from cadence_app.brokers.memory import Message
 from cadence_app.celeryapp import call_header, registry
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch.scheduler.occurrences import advance
-from cadence_app.dispatch.send import horizon, send
+from cadence_app.dispatch.send import send
 from cadence_app.dispatch.sweep import BATCH
 from cadence_app.models import DelayedCall, Schedule, State
 from cadence_app.storage import databases, statements
@@ -49,7 +50,7 @@ def _wakings(alias: str) -> Iterator[int]:
 
 def send_what_is_near() -> int:
     """The part of a sweep that most moments need, at a fraction of its cost. Counts the calls."""
-    count, until = 0, horizon(clock.now())
+    count, until = 0, runtime.current().horizon(clock.now())
     for alias, region in product(databases.aliases(), conf().regions):
         due = Schedule.objects.using(alias).filter(region=region, wake_at__lte=until)
         if ids := [pk.hex for pk in due.values_list("pk", flat=True)]:

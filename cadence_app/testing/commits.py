@@ -12,7 +12,7 @@ from unittest.mock import patch
 from django.db import connections
 from django.db.transaction import Atomic
 
-from cadence_app.dispatch.on_commit import Commit
+from cadence_app.storage.on_commit import CallsHook
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Callbacks:
         hooks = connection.run_on_commit[self._earlier :]
         del connection.run_on_commit[self._earlier :]
         for _, callback, robust in hooks:
-            if isinstance(callback, Commit):
+            if isinstance(callback, CallsHook):
                 continue  # It would only send what the timeline's next sweep sends.
             try:
                 callback()

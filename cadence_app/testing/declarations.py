@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from celery import Task
 
 from cadence_app.celeryapp import registry
-from cadence_app.schedules import declared
+from cadence_app.dispatch.scheduler import declared
 from cadence_app.testing.matchers import Target, task_name
 
 

@@ -33,7 +33,7 @@ class History:
         found: list[Schedule] = []
         for alias in databases.aliases():
             for region in conf().regions:
-                sync.keep_up(alias, region)
+                sync.sync_declarations(alias, region)
             found += Schedule.objects.using(alias).exclude(state=ScheduleState.ENDED)
         return sorted(found, key=str)
 

@@ -1,7 +1,6 @@
 """Keeps the exceptions of targets, which Cadence records and retries, where a test can see them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +14,6 @@ from django.db import Error
 from cadence_app.core import clock
 from cadence_app.core.errors import Refused
 from cadence_app.models import DelayedCall
-from cadence_app.worker.run import Run, watchers
 
 __unittest = __tracebackhide__ = True
 
@@ -44,21 +42,14 @@ class Watch:
         #: forgets the attempt when it is replayed, or replaced under its key.
         self.attempts: list[tuple[DelayedCall, Raised | None]] = []
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        watchers.append(self._note)
-        try:
-            yield
-        finally:
-            watchers.remove(self._note)
-
-    def _note(self, run: Run, errors: dict[str, BaseException | None]) -> None:
+    def add(self, alias: str, task: str, errors: dict[str, BaseException | None]) -> None:
+        """Keep the exception, if any, with which each call's attempt has just ended."""
         by_call: dict[UUID, Raised] = {}
         for error in {id(each): each for each in errors.values()}.values():
             cause = (error.exc or error) if isinstance(error, Retry) else error
             if cause is not None and not isinstance(cause, Refused):
                 raised = Raised(
-                    task=run.task.name,
+                    task=task,
                     call_ids=tuple(UUID(pk) for pk, each in errors.items() if each is error),
                     at=clock.to_datetime(clock.now()),
                     exception=cause,
@@ -67,7 +58,7 @@ class Watch:
                 self.raised.append(raised)
                 by_call |= dict.fromkeys(raised.call_ids, raised)
         with suppress(Error):  # The target may have broken the test's transaction.
-            calls = DelayedCall.objects.using(run.alias).filter(pk__in=list(errors))
+            calls = DelayedCall.objects.using(alias).filter(pk__in=list(errors))
             self.attempts += [(call, by_call.get(call.pk)) for call in calls]
 
     def explain(self, error: BaseException) -> None:

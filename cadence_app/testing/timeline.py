@@ -8,14 +8,15 @@ from typing import Self
 import time_machine
 from asgiref.sync import sync_to_async
 
-from cadence_app.brokers import memory
-from cadence_app.brokers.memory import LocalBroker, Message
+from cadence_app import runtime
+from cadence_app.brokers.memory import MemoryBroker, Message
 from cadence_app.core import clock, validation
 from cadence_app.core.conf import conf
 from cadence_app.dispatch.sweep import sweep
 from cadence_app.testing import agenda, commits, declarations
 from cadence_app.testing.assertions import Assertions
 from cadence_app.testing.matchers import Target
+from cadence_app.testing.runtime import TimelineRuntime
 from cadence_app.worker import inline
 
 __unittest = __tracebackhide__ = True
@@ -38,17 +39,15 @@ class Timeline(Assertions):
         strict: bool = False,
     ) -> None:
         super().__init__(clock.now() if start is None else validation.moment("start", start))
-        self._broker = LocalBroker()
+        self._broker = MemoryBroker()
         self._declared, self._strict = declared, strict
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(declarations.only(self._declared))
-            stack.enter_context(self._watch.watching())
             self._traveller = stack.enter_context(time_machine.travel(0, tick=False))
             self._move_to(self._now)
-            stack.callback(setattr, memory, "timeline_broker", memory.timeline_broker)
-            memory.timeline_broker = self._broker
+            stack.enter_context(runtime.override(TimelineRuntime(self._broker, self._watch)))
             self._stack = stack.pop_all()
         return self
 
@@ -158,7 +157,7 @@ class Timeline(Assertions):
 
     def _require_open(self) -> None:
         """Otherwise a sweep would publish to the project's real broker."""
-        if memory.timeline_broker is None:
+        if not isinstance(runtime.current(), TimelineRuntime):
             raise RuntimeError("This timeline is not open. Write `with Timeline() as timeline:`.")
 
 

@@ -1,7 +1,6 @@
 """A thread in each worker process for writes that can wait a moment, or must be tried again."""
 
 import logging
-import os
 import sched
 import threading
 import time
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from django.db import Error
 
 from cadence_app.core import events
+from cadence_app.core.forks import register_at_fork
 from cadence_app.storage.connection import in_worker
 
 log = logging.getLogger("cadence_app.worker.keeper")
@@ -74,5 +74,4 @@ class BackgroundThread:
 
 
 background = BackgroundThread()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=background.reset)
+register_at_fork(after_in_child=background.reset)

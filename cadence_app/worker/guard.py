@@ -12,7 +12,7 @@ from cadence_app.celeryapp import call_header
 from cadence_app.celeryapp.call_header import CallHeader
 from cadence_app.core import clock, events
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import on_commit, recovery, successors
+from cadence_app.dispatch import follow_up, immediate, recovery
 from cadence_app.models import DelayedCall
 from cadence_app.storage import statements, transitions
 from cadence_app.storage.connection import in_worker, internal_connection
@@ -108,7 +108,7 @@ class Guard:
             dropped = statements.drop(using, now=now, ids=late) if late else []
         events.dropped(self.alias, dropped, now)
         if dropped and (series := {row["slot"].hex: True for row in rows if row["schedule_id"]}):
-            background.submit(partial(successors.wake, self.alias, series), 0)
+            background.submit(partial(follow_up.wake_next, self.alias, series), 0)
         return again + list(set(late) - {row[0] for row in dropped})
 
     def _adopt(self, row: dict[str, Any], now: int) -> bool:
@@ -151,7 +151,7 @@ def hand_back(alias: str, version: int, ids: list[str]) -> bool:
         released = [row[0] for row in statements.release(using, ids=list(waiting))]
     ids[:] = waiting.difference(released)
     if released:
-        on_commit.send_if_near(alias, clock.now(), released)
+        immediate.send_if_near(alias, clock.now(), released)
     return not ids
 
 

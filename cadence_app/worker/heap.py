@@ -5,10 +5,9 @@ imported, in pages shared with the children, it would stop the worker for a fift
 """
 
 import gc
-from typing import Any
 
 
-def freeze(**_: Any) -> None:
+def freeze() -> None:
     """What exists at start-up lasts as long as the process, so it need not be looked at again."""
     gc.collect()
     gc.freeze()

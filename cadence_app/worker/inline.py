@@ -2,8 +2,9 @@
 
 from copy import deepcopy
 
-from celery.app.trace import _install_stack_protection, build_tracer
+from celery.app.trace import build_tracer
 
+from cadence_app import patches
 from cadence_app.brokers.memory import Message
 from cadence_app.celeryapp import registry
 from cadence_app.worker import parent
@@ -19,8 +20,7 @@ def deliver(message: Message) -> None:
     else:
         delivery = {"routing_key": message.routing_key, "priority": message.priority}
         request = {**message.headers, **links, "is_eager": True, "delivery_info": delivery}
-        # As a worker does, or a task's own `__call__` would hide the request from `retry()`.
-        _install_stack_protection()
+        patches.install_in_inline_worker()
         plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
         GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
     background.catch_up()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
+from cadence_app.core.forks import register_at_fork
 from cadence_app.storage import statements
 from cadence_app.storage.connection import in_worker, internal_connection
 from cadence_app.worker.background import background
@@ -54,5 +55,4 @@ class Leases:
 
 
 leases = Leases()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=leases.reset)
+register_at_fork(after_in_child=leases.reset)

@@ -25,8 +25,8 @@ from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
 from cadence_app.worker import results
 from cadence_app.worker.background import background
+from cadence_app.worker.failures import record
 from cadence_app.worker.leases import process_prefix
-from cadence_app.worker.success_buffer import record
 
 #: With the waits between them, about a quarter of an hour: time for a deploy to finish.
 MAX_BOUNCES = 20
@@ -77,7 +77,7 @@ def child_lost(request: Request, error: BaseException) -> None:
 
     def job() -> None:
         for call_id, version in _running_in_child(request, given):
-            record(given.alias, call_id, ending, version=version)
+            record(given.alias, call_id, version, ending)
 
     # Celery reports a time limit just before it kills the child.
     background.submit(job, 0.5 if timed_out else 0)

@@ -99,8 +99,3 @@ class HeldCalls(bootsteps.StartStopStep):
 
     def _forget_started(self) -> None:
         self.held = deque(r for r in self.held if not (r.time_start or r._already_revoked))
-
-
-@signals.worker_init.connect
-def add_step(sender: Any, **_: Any) -> None:
-    sender.app.steps["consumer"].add(HeldCalls)

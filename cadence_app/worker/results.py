@@ -25,8 +25,10 @@ def describe(error: BaseException) -> str:
 
 def failure(error: BaseException, state: State = State.PENDING) -> AttemptResult:
     if isinstance(error, Refused):
-        return AttemptResult(State.REFUSED, str(error.reason))
-    return AttemptResult(state, describe(error), "".join(traceback.format_exception(error)))
+        return AttemptResult(State.REFUSED, str(error.reason), error=error)
+    return AttemptResult(
+        state, describe(error), "".join(traceback.format_exception(error)), error=error
+    )
 
 
 def of_error(error: BaseException, celery_decides: bool) -> AttemptResult | None:
@@ -57,7 +59,7 @@ def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any]) -> AttemptRes
             columns |= {"payload": text, "size": len(text), "shape": shape}
         overrides = payload.encode_options({**changed, "expires": None})
     except InvalidCall as error:
-        return failure(error, State.FAILED)
+        return failure(error, State.FAILED)._replace(error=retry)
     ending = failure(retry.exc) if retry.exc else AttemptResult(State.PENDING, "Retry")
     due = min(due, clock.LATEST)
     return ending._replace(state=State.PENDING, due=due, columns=columns, options=overrides)

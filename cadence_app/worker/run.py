@@ -13,7 +13,7 @@ from celery import Task
 from celery.exceptions import Retry
 from django.db import Error
 
-from cadence_app import propagation
+from cadence_app import runtime
 from cadence_app.celeryapp import payload
 from cadence_app.core import clock, current, events
 from cadence_app.core.conf import conf
@@ -24,26 +24,14 @@ from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.statements import Started
 from cadence_app.worker import results
 from cadence_app.worker.batch import BatchedCall
+from cadence_app.worker.failures import record_or_defer
 from cadence_app.worker.leases import Lease, leases
-from cadence_app.worker.success_buffer import record_or_defer, successes
+from cadence_app.worker.success_buffer import successes
+lazy from cadence_app.propagation import tracing
 
 log = logging.getLogger(__name__)
 
 current_run: ContextVar[Run | None] = ContextVar("cadence_run", default=None)
-#: Timelines. Each is shown a run before its end is recorded, with the exception, if any, of each
-#: call that did not simply succeed.
-watchers: list[Callable[[Run, dict[str, BaseException | None]], None]] = []
-
-
-class _WatchedCall(BatchedCall):
-    """A verdict keeps only the text of its exception."""
-
-    __slots__ = ("errors",)
-    errors: dict[str, BaseException]
-
-    def fail(self, exc: BaseException) -> None:
-        super().fail(exc)
-        self.errors[self._id] = exc
 
 
 class Run:
@@ -59,9 +47,7 @@ class Run:
         self.verdicts: dict[str, AttemptResult] = {}
         #: The task has used `retry()`, so its own policy holds in place of `attempts`.
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
-        self._errors: dict[str, BaseException] = {}
         self._retry: AttemptResult | None = None
-        self._retried_for: BaseException | None = None
         self._ended = False
         self._pid = os.getpid()
         self._span: Any = None
@@ -72,13 +58,8 @@ class Run:
         for call in sorted(self.calls, key=attrgetter("due_at", "id")):
             try:
                 args, kwargs = payload.decode(call.payload)
-                batch.append(
-                    (_WatchedCall if watchers else BatchedCall)(call, args, kwargs, self.verdicts)
-                )
-                if isinstance(batch[-1], _WatchedCall):
-                    batch[-1].errors = self._errors
+                batch.append(BatchedCall(call, args, kwargs, self.verdicts))
             except Exception as error:
-                self._errors[call.id] = error
                 ending = results.failure(error, State.FAILED)
                 self.verdicts[call.id] = ending._replace(whole_run=False)
         return batch
@@ -105,7 +86,7 @@ class Run:
         stack = ExitStack()
         try:
             if conf().tracing:
-                span = propagation.tracing().span(self.name, self.calls, request)
+                span = tracing.span(self.name, self.calls, request)
                 self._span = stack.enter_context(span)
             context.restore({call.context for call in self.calls}, stack)
         except Exception as error:
@@ -133,7 +114,6 @@ class Run:
 
     def retry(self, retry: Retry, options: dict[str, Any]) -> None:
         self._retry = results.of_retry(self.task, retry, options)
-        self._retried_for = retry if self._retry.state == State.FAILED else retry.exc
 
     def end(self, error: BaseException | None) -> bool:
         """Record the end, the first time only. True if a call may run again."""
@@ -143,29 +123,28 @@ class Run:
         common = self._retry or (error and results.of_error(error, self.celery_decides))
         done, again = self.calls, False
         if common or self.verdicts:
-            self._show(self._retried_for if self._retry else error, whole_run=bool(common))
-            done = []
-            for call in self.calls:
-                if ending := self.verdicts.get(call.id, common):
-                    if self._span and ending.state in (State.PENDING, State.FAILED):
-                        propagation.tracing().mark_failed(self._span)
-                    settled = record_or_defer(Lease(self.alias, self.version, (call.id,)), ending)
-                    again |= (settled or ending).state == State.PENDING
-                else:
-                    done.append(call)
+            unsuccessful = dict.fromkeys(self.held.ids, common) if common else {}
+            again = self._record(unsuccessful := unsuccessful | self.verdicts)
+            done = [call for call in self.calls if call.id not in unsuccessful]
         if done:
             slots = {call.slot: call.occurs_at is not None for call in done if call.slot}
             successes.succeeded(self.alias, self.version, [call.id for call in done], slots)
             if events.has_listeners("done"):
-                self._tell_of_success(done)
+                self._emit_done(done)
         return again
 
-    def _show(self, error: BaseException | None, whole_run: bool) -> None:
-        for watcher in watchers:
-            errors = {call.id: error for call in self.calls if whole_run}
-            watcher(self, errors | self._errors)
+    def _record(self, unsuccessful: dict[str, AttemptResult]) -> bool:
+        """Record each of these calls' results, and return whether any may run again."""
+        runtime.current().attempts_ended(self.alias, self.task.name, unsuccessful)
+        again = False
+        for call_id, result in unsuccessful.items():
+            if self._span and result.state in (State.PENDING, State.FAILED):
+                tracing.mark_failed(self._span)
+            recorded = record_or_defer(self.alias, call_id, self.version, result)
+            again |= (recorded or result).state == State.PENDING
+        return again
 
-    def _tell_of_success(self, calls: list[Started]) -> None:
+    def _emit_done(self, calls: list[Started]) -> None:
         duration = clock.to_timedelta(took := clock.now() - self.began)
         if took >= conf().lease:
             with suppress(Error):

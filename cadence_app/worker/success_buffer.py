@@ -4,20 +4,17 @@ A success is written with the process's next start, or within 50 ms, or at exit.
 written at once. What cannot be written is tried again, and its lease is kept meanwhile.
 """
 
-import os
 import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any
 
-from django.db import Error
-
 from cadence_app.core import clock
-from cadence_app.dispatch import on_commit, successors
+from cadence_app.core.forks import register_at_fork
+from cadence_app.dispatch import follow_up
 from cadence_app.models import DelayedCall
 from cadence_app.storage import statements, transitions
-from cadence_app.storage.attempts import AttemptResult, RecordedAttempt, record_attempt
 from cadence_app.storage.compiled import Row, Update
 from cadence_app.storage.connection import internal_connection
 from cadence_app.worker.background import background
@@ -74,7 +71,7 @@ class SuccessBuffer:
             keys, self._keys, self._booked = self._keys, {}, False
         self.flush()
         for alias, slots in keys.items():
-            background.attempt(partial(successors.wake, alias, slots))
+            background.attempt(partial(follow_up.wake_next, alias, slots))
 
 
 def _finishing(held: Lease) -> Callable[[], bool]:
@@ -87,7 +84,7 @@ def _finishing(held: Lease) -> Callable[[], bool]:
             written = statements.finish(using, now=clock.now(), ids=ids, version=version)
             if delayed and (slots := {slot: True for (slot,) in written if slot}):
                 # They were woken in vain while this was waiting.
-                background.submit(partial(successors.wake, alias, slots), 0)
+                background.submit(partial(follow_up.wake_next, alias, slots), 0)
             if len(written) < len(ids):
                 calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=version)
                 if calls.filter(transitions.IS_RUNNING).exists():
@@ -98,35 +95,5 @@ def _finishing(held: Lease) -> Callable[[], bool]:
     return job
 
 
-def record(alias: str, call_id: str, ending: AttemptResult, **still: Any) -> RecordedAttempt | None:
-    """Write an ending other than success, and send what follows from it."""
-    with internal_connection(alias) as using:
-        settled = record_attempt(using, call_id, ending, **still)
-    if settled:
-        settled.tell()
-        if settled.slot and (settled.due is None or settled.recurs):
-            background.submit(partial(successors.wake, alias, {settled.slot: settled.recurs}), 0)
-        if settled.due is not None:
-            background.submit(partial(on_commit.send_if_near, alias, settled.due, [call_id]), 0)
-    return settled
-
-
-def record_or_defer(held: Lease, ending: AttemptResult) -> RecordedAttempt | None:
-    """None if the outcome is not known yet, or no longer this worker's to write."""
-    alias, version, (call_id,) = held
-
-    def job() -> None:
-        record(alias, call_id, ending, version=version)
-        leases.release(held)
-
-    try:
-        return record(alias, call_id, ending, version=version)
-    except Error:
-        leases.hold(held)
-        background.submit(job)
-        return None
-
-
 successes = SuccessBuffer()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=successes.reset)
+register_at_fork(after_in_child=successes.reset)

@@ -6,7 +6,7 @@ that also reports how the task ended.
 
 import logging
 from collections.abc import Callable
-from functools import cached_property, partial, wraps
+from functools import cached_property, partial
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
@@ -16,6 +16,7 @@ from celery.exceptions import Ignore, Retry
 from celery.utils.serialization import get_pickleable_exception
 from django.db import connections
 
+from cadence_app import patches
 from cadence_app.celeryapp import call_header, payload, registry
 from cadence_app.worker import parent
 from cadence_app.worker.guard import Guard
@@ -36,8 +37,7 @@ class GuardedTracer:
     @cached_property
     def reporting(self) -> Trace:
         task = self.task
-        if not hasattr(task.retry, "keeps_it_in_the_row"):
-            task.retry = _retry_in_the_row(task, task.retry)
+        patches.install_in_task(task, retry=partial(_retry_in_the_row, task))
         trace: Trace = build_tracer(task.name, task, Info=Reporter, app=task.app, **self.options)
         return trace
 
@@ -102,29 +102,25 @@ class Reporter(TraceInfo):
         super().__init__(state, retval)
 
 
-def _retry_in_the_row(task: Task, original: Callable[..., Any]) -> Callable[..., Any]:
-    """`retry()` with its policy intact, but with no message: the row holds the next attempt."""
-
-    @wraps(original)
-    def retry(*args: Any, **kwargs: Any) -> Any:
-        run, request = current_run.get(), task.request
-        if run is None or run.task is not task or len(task.request_stack) > 1:
-            return original(*args, **kwargs)
-        options = {key: value for key, value in kwargs.items() if key not in RETRY_ARGUMENTS}
-        run.celery_decides = True
-        # Celery leaves the next attempt of an eager task to its caller.
-        was_eager, request.is_eager = request.is_eager, True
-        try:
-            result = original(*args, **kwargs)
-        except Retry as raised:
-            if raised.sig is not None:
-                run.retry(raised, options)
-                raised.sig = None  # A batch's calls must not be pickled along with it.
-            raise
-        finally:
-            request.is_eager = was_eager
-        run.retry(result, options)
-        return result
-
-    retry.keeps_it_in_the_row = True  # type: ignore[attr-defined]
-    return retry
+def _retry_in_the_row(
+    task: Task, original: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Do `retry()` with its policy intact but with no message: the row holds the next attempt."""
+    run, request = current_run.get(), task.request
+    if run is None or run.task is not task or len(task.request_stack) > 1:
+        return original(*args, **kwargs)
+    options = {key: value for key, value in kwargs.items() if key not in RETRY_ARGUMENTS}
+    run.celery_decides = True
+    # Celery leaves the next attempt of an eager task to its caller, and so publishes nothing.
+    was_eager, request.is_eager = request.is_eager, True
+    try:
+        result = original(*args, **kwargs)
+    except Retry as raised:
+        if raised.sig is not None:
+            run.retry(raised, options)
+            raised.sig = None  # A batch's calls must not be pickled along with the exception.
+        raise
+    finally:
+        request.is_eager = was_eager
+    run.retry(result, options)
+    return result

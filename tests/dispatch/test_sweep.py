@@ -1,8 +1,7 @@
 import pytest
 from amqp.exceptions import MessageNacked
 
-from cadence_app import Delay, delay_many
-from cadence_app.brokers import memory
+from cadence_app import Delay, delay_many, runtime
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.dispatch import sweep as sweeping
@@ -102,7 +101,7 @@ def test_a_broker_that_is_down_fails_no_caller_and_loses_nothing(committing, mon
         raise BrokerDown("refused")
 
     with monkeypatch.context() as outage:
-        outage.setattr(memory.timeline_broker, "publish", down)
+        outage.setattr(runtime.current().broker, "publish", down)
         call = arm(note.s("a"), NOW)
         with pytest.raises(SweepFailed, match="broker cannot be reached"):
             committing.sweep()
@@ -112,14 +111,14 @@ def test_a_broker_that_is_down_fails_no_caller_and_loses_nothing(committing, mon
 
 
 def break_after(messages, monkeypatch):
-    publish = memory.timeline_broker.publish
+    publish = runtime.current().broker.publish
 
     def flaky(*args, **kwargs):
-        if len(memory.timeline_broker.messages) >= messages:
+        if len(runtime.current().broker.messages) >= messages:
             raise BrokerDown("timed out")
         publish(*args, **kwargs)
 
-    monkeypatch.setattr(memory.timeline_broker, "publish", flaky)
+    monkeypatch.setattr(runtime.current().broker, "publish", flaky)
 
 
 def test_what_a_broker_took_before_it_failed_is_not_sent_again(timeline, monkeypatch):
@@ -147,7 +146,7 @@ def test_a_probe_that_met_an_outage_does_not_delay_the_next(timeline, monkeypatc
 
 
 def test_a_queue_that_refuses_holds_up_no_other(timeline, monkeypatch):
-    publish = memory.timeline_broker.publish
+    publish = runtime.current().broker.publish
 
     def full(body, **options):
         if options["routing_key"] == "full":
@@ -158,7 +157,7 @@ def test_a_queue_that_refuses_holds_up_no_other(timeline, monkeypatch):
         arm(note.s(number).set(queue="full"), NOW)
     arm(note.s("other"), NOW)
     with monkeypatch.context() as outage:
-        outage.setattr(memory.timeline_broker, "publish", full)
+        outage.setattr(runtime.current().broker, "publish", full)
         timeline.advance(MINUTE)
     assert labels() == ["other"]
 

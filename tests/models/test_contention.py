@@ -60,8 +60,8 @@ def worker(seed, until):
     chance, starts, name = random.Random(seed), [], {"worker": "w", "shared": False}
     now = clock.now() + 3600 * clock.SECOND
     while time.monotonic() < until:
-        due = {"now": now, "grace": 1, "home": 0, "region": 0, "until": now, "limit": 3}
-        for call_id, version, *_ in statements.claim_due("default", **due):
+        due = {"now": now, "recovery_delay": 1, "home": 0, "region": 0, "until": now, "limit": 3}
+        for call_id, _, version, *_ in statements.claim_due("default", **due):
             call = {"ids": [call_id], "version": version, "now": now}
             if not statements.start("default", lease_end=now, **call, **name):
                 statements.release("default", ids=[call_id])
@@ -204,4 +204,7 @@ if MONGODB:
         monkeypatch.setattr(Write, "_run", late)
         now = clock.now()
         which = {"ids": [call.id.hex], "region": 0, "until": now}
-        assert len(statements.claim_ids("default", now=now, grace=1, home=0, **which)) == claimed
+        assert (
+            len(statements.claim_ids("default", now=now, recovery_delay=1, home=0, **which))
+            == claimed
+        )

@@ -9,7 +9,7 @@ from django.db import connection
 
 from cadence_app import Delay, delay_many
 from cadence_app.calls import bulk
-from cadence_app.storage.inserts import NewCall
+from cadence_app.storage.inserts import FIELDS
 from tests.sample.tasks import labels, note
 from tests.support import DAY, HOUR, MINUTE, MONGODB, states
 
@@ -75,11 +75,11 @@ if MONGODB:  # Elsewhere it is one transaction.
             delay_many(ten(lambda: committing.advance(2 * DAY)))
         assert states() == {}
 
-    def test_a_chunk_that_an_earlier_release_set_aside_has_nulls_for_newer_columns():
-        older = set(NewCall._fields) - {"schedule_id", "occurs_at", "context", "trace"}
+    def test_a_chunk_that_an_earlier_release_set_aside_has_defaults_for_newer_columns():
+        older = set(FIELDS) - {"context", "armings"}
         packed = [[{name: [name] for name in older} | {"id": ["a", "b"]}, None]]
         ((calls, _),) = staging._unpack(zlib.compress(json.dumps(packed).encode()))
-        assert [(call.id, call.task, call.context) for call in calls] == [
-            ("a", "task", None),
-            ("b", "task", None),
+        assert [(new["id"], new["task"], new["context"], new["armings"]) for new in calls] == [
+            ("a", "task", None, 1),
+            ("b", "task", None, 1),
         ]

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from cadence_app.schedules import declared
+from cadence_app.dispatch.scheduler import declared
 from orders import shop
 from orders.models import BUCKETS, Customer
 

@@ -191,34 +191,3 @@ def test_a_tick_with_a_bad_header_still_sweeps(world, east, header):
 def test_the_longest_queue_name_fits_in_a_mark(world):
     with world.deploy(32767):
         assert len(marks.probe(32767, "q" * 255)) <= Mark._meta.get_field("name").max_length
-
-
-# Beside the previous release, which reads and writes only `sweep:N`.
-
-
-def test_an_earlier_release_in_this_deployment_is_no_rival_and_sees_its_sweeps(world, east):
-    Mark.objects.put("sweep:0", clock.now())
-    assert east.codes() == []
-    world.timeline.jump(SECOND)
-    east.sweep()
-    assert (east.codes(), Mark.objects.when("sweep:0")) == ([], clock.now())
-
-
-def test_an_earlier_release_in_another_region_counts_as_its_sweeper(world, east, west):
-    west.arm("a", MINUTE)
-    world.timeline.jump(HOUR)
-    Mark.objects.put("sweep:1", clock.now())
-    east.sweep()
-    assert east.codes() == []
-
-    east.name(0, 1)
-    world.run(6)
-    assert east.codes() == ["region_overlap"]
-
-
-def test_an_earlier_release_may_have_taken_a_rank_over(world, east, west):
-    west.arm("a", MINUTE)
-    for seconds, codes in ((62, []), (30, ["unswept_region"])):
-        world.timeline.jump(seconds=seconds)
-        Mark.objects.put("sweep:0", clock.now())
-        assert east.codes() == codes

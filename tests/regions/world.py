@@ -1,15 +1,18 @@
 """Several deployments on one timeline, each with its own settings and broker."""
 
+from contextlib import ExitStack
 from io import StringIO
 
 import pytest
 from django.core.management import call_command
 
-from cadence_app import Delay, delay_many, health
+from cadence_app import Delay, delay_many, health, runtime
 from cadence_app.brokers import memory
 from cadence_app.celeryapp.registry import SWEEP
 from cadence_app.core import clock
 from cadence_app.dispatch.sweep import sweep
+from cadence_app.testing.raised import Watch
+from cadence_app.testing.runtime import TimelineRuntime
 from cadence_app.worker import inline
 from tests.sample.tasks import labels, note, runs
 from tests.support import NOW, SECOND, arm
@@ -20,8 +23,10 @@ class Region:
 
     def __init__(self, world, url, cadence):
         self.world, self.url, self.cadence = world, url, cadence
-        self.broker = memory.LocalBroker()
+        self.broker = memory.MemoryBroker()
+        self.runtime = TimelineRuntime(self.broker, Watch())
         self.messages = self.broker.messages
+        self.stack = ExitStack()
         self.ran, self.received = [], 0
         self.beat = self.workers = True
 
@@ -31,10 +36,10 @@ class Region:
 
     def __enter__(self):
         self.configure()
-        self.outer, memory.timeline_broker = memory.timeline_broker, self.broker
+        self.stack.enter_context(runtime.override(self.runtime))
 
     def __exit__(self, *_):
-        memory.timeline_broker = self.outer
+        self.stack.close()
 
     def arm(self, label, after=NOW, task=note, **options):
         with self:

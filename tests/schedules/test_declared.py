@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from cadence_app import InvalidCall, Refused, health, periodic, pulse, unschedule
 from cadence_app.core import clock
 from cadence_app.core.recurrence import Interval
-from cadence_app.dispatch.scheduler import sync
+from cadence_app.dispatch.scheduler import declared, sync
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.schedules import declared
 from tests.sample.tasks import act, actions, echo, labels, note, runs, sliced
 from tests.schedules.support import START, began, due, history, hourly, lasting
 from tests.support import DAY, HOUR, MINUTE, SECOND, raises

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from cadence_app import cancel, reschedule
+from cadence_app import cancel, reschedule, runtime
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.dispatch.sweep import SweepFailed, sweep
 from cadence_app.models import DelayedCall, Schedule
@@ -234,12 +234,11 @@ def test_occurrences_of_a_batched_target_share_a_run(timeline):
     assert due() == [1, 1, 1, 2, 2]
 
 
-def test_eager_mode_catches_up_on_any_number(timeline, celery_conf, monkeypatch):
+def test_eager_mode_catches_up_on_any_number(timeline, celery_conf):
     hourly(note.s("a"), missed="catch_up")
     timeline.jump(120 * HOUR)
     celery_conf(task_always_eager=True)
-    with monkeypatch.context() as eager:
-        eager.setattr("cadence_app.brokers.memory.timeline_broker", None)
+    with runtime.override(None):
         sweep()
     assert due() == list(range(1, 121))
 
@@ -247,7 +246,7 @@ def test_eager_mode_catches_up_on_any_number(timeline, celery_conf, monkeypatch)
 def test_an_occurrence_that_the_broker_did_not_take_goes_out_with_the_next_sweep(timeline):
     hourly()
     timeline.jump(HOUR)
-    down = patch("cadence_app.brokers.pool.send_each", side_effect=BrokerDown("refused"))
+    down = patch("cadence_app.brokers.memory.send_each", side_effect=BrokerDown("refused"))
     with down, pytest.raises(SweepFailed):
         timeline.sweep()
     assert history() == [(1, "pending")]

@@ -10,8 +10,8 @@ from django.test.utils import CaptureQueriesContext
 from kombu import Connection
 
 from cadence_app import Delay, adelay, delay_many, periodic, pulse, schedule
+from cadence_app.dispatch.scheduler import declared
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.schedules import declared
 from cadence_app.testing import Timeline, TimelineMixin, TimelineTestCase
 from tests.sample import tasks
 from tests.support import DAY, HOUR, MINUTE, MONGODB, NOW, SECOND, arm

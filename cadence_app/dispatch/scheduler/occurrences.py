@@ -7,6 +7,7 @@ by the worker that ran it, if it is near, and otherwise by a sweep.
 import logging
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter, itemgetter
 
 from django.db import connections
 from uuid_utils import uuid7
@@ -18,23 +19,27 @@ from cadence_app.dispatch.scheduler import sync
 from cadence_app.dispatch.scheduler.plan import CATCH_UP, DROP, SKIP, Passed, Plan, Run
 from cadence_app.models import State
 from cadence_app.models.states import Lane
-from cadence_app.storage import schedule_rows, statements
+from cadence_app.storage import schedule_rows, statements, transitions
 from cadence_app.storage.backends import Connection, get_backend
 from cadence_app.storage.compiled import Row, dashed
 from cadence_app.storage.connection import internal_connection
-from cadence_app.storage.inserts import NewCall
+from cadence_app.storage.inserts import NewCall, new_call
 from cadence_app.storage.schedule_rows import LiveCall, ScheduleRow
 from cadence_app.storage.statements import Claimed
 
 log = logging.getLogger("cadence_app.schedules.advance")
 
-PENDING, SENT = State.PENDING.value, State.SENT.value
 WAITING, RUNNING = Lane.WAITING.value, Lane.RUNNING.value
 RAN = (State.DONE, State.FAILED, State.REFUSED)
 MOVED = ("next_at", "wake_at", "last_id", "busy_since")
 SUPERSEDED = "SUPERSEDED: the next occurrence comes first."
 #: A schedule that cannot go on is looked at less often, as the end of its call wakes it.
 LONGEST_PAUSE = 60 * clock.SECOND
+
+_WAITING_CALL = new_call(state=State.PENDING.value, lane=WAITING)
+_INHERITED = (*schedule_rows.CALL_COLUMNS, "key", "owner", "name", "region")
+_inherited = attrgetter(*_INHERITED)
+_claimed_columns = itemgetter(*Claimed._fields[2:])
 
 
 def advance(alias: str, ids: Sequence[str], until: int, claim: bool = False) -> list[Batch]:
@@ -70,6 +75,7 @@ class Batch:
         self.armed: list[NewCall] = []
         self.claimed: list[Claimed] = []
         self._claim_by = self.now if claim else clock.EARLIEST
+        self._sent = transitions.sent(self.now, conf().recovery_delay, conf().region)
         self._records: list[NewCall] = []
         self._dropped: list[Row] = []
         self._superseded: list[Row] = []
@@ -141,10 +147,12 @@ class Batch:
     def _move_on(self, row: ScheduleRow, plan: Plan, is_free: bool) -> None:
         last_id, now = row.last_id, self.now
         if is_free and (due := plan.take(self.until)) is not None:
-            self.armed.append(call := _occurrence(row, plan, due, now, due <= self._claim_by))
+            self.armed.append(new := _occurrence(row, plan, due, now))
             if due <= self._claim_by:
-                self.claimed.append(_claimed(call))
-            last_id = call.id
+                # A claim by UPDATE would take as long again as the insert.
+                new |= self._sent
+                self.claimed.append(_claimed(new))
+            last_id = new["id"]
         if plan.passed:
             self._records += [_record(row, plan, each, now) for each in plan.passed]
         if plan.end <= now:
@@ -159,41 +167,35 @@ class Batch:
     def report(self, alias: str) -> None:
         events.dropped(alias, self._dropped, self.now)
         events.ended("failed", alias, self._superseded, SUPERSEDED)
-        for call in self._records:
-            events.ended(call.state, alias, [(call.id, call.task, call.due_at, 0)], call.reason)
+        for new in self._records:
+            about = new["id"], new["task"], new["due_at"], 0
+            events.ended(new["state"], alias, [about], new["reason"])
 
 
-def _occurrence(row: ScheduleRow, plan: Plan, due: int, now: int, claimed: bool = False) -> NewCall:
-    state, region, wake_at = PENDING, row.region, due
-    if claimed:  # As `transitions.claim` would leave it, which takes as long as the insert.
-        state, region, wake_at = SENT, conf().region, now + conf().recovery_delay
-    payload, expires = row.payload, row.expires_at
+def _occurrence(row: ScheduleRow, plan: Plan, due: int, now: int) -> NewCall:
+    new = _WAITING_CALL.copy()
+    new.update(zip(_INHERITED, _inherited(row), strict=True))
+    new["id"], new["remote"], new["armed_at"] = uuid7().hex, bool(row.remote), now
+    new["slot"] = new["schedule_id"] = row.id
+    new["due_at"] = new["wake_at"] = new["occurs_at"] = due
+    new["overdue"] = plan.overdue(due)
     if row.intervals and isinstance(plan.recurrence, Interval):
-        payload = f'[[],{{"n":{row.intervals},"i":{plan.recurrence.number(due) % row.intervals}}}]'
-        expires = plan.due - 1  # Not even a retry starts in another part.
-    # In the order of NewCall's fields: this runs for every occurrence.
-    columns = (
-        uuid7().hex, row.task, row.queue, payload, len(payload), row.shape, row.options,
-        bool(row.remote), region, due, wake_at, plan.overdue(due), expires, now,
-        row.key, row.owner, row.name, row.id, None, row.max_attempts, row.backoff,
-        None, None, state, WAITING, None, None, row.id, due, row.context, None,
-    )  # fmt: skip
-    return tuple.__new__(NewCall, columns)
+        part = plan.recurrence.number(due) % row.intervals
+        payload = f'[[],{{"n":{row.intervals},"i":{part}}}]'
+        # A pulse expires with its part of the cycle, so that not even a retry starts in another.
+        new |= {"payload": payload, "size": len(payload), "expires_at": plan.due - 1}
+    return new
 
 
 def _claimed(new: NewCall) -> Claimed:
-    """Its plan has found it in time, and the guard will look again."""
-    return Claimed(
-        dashed(new.id), 0, new.task, new.queue, new.options, new.remote, new.due_at, NEVER, 0, 0,
-        new.size, new.context, new.payload,
-    )  # fmt: skip
+    """Return what a claim would. The plan has found the call in time, and the guard looks again."""
+    return Claimed(dashed(new["id"]), NEVER, *_claimed_columns(new))
 
 
 def _record(row: ScheduleRow, plan: Plan, passed: Passed, now: int) -> NewCall:
-    call = _occurrence(row, plan, passed.due, now)._replace(
-        state=passed.state, reason=passed.reason, finished_at=now
-    )
-    call = call._replace(lane=None, wake_at=None, overdue=row.overdue, expires_at=row.expires_at)
-    if passed.state == State.SKIPPED:  # It cannot be replayed, and there may be many.
-        return call._replace(payload="[[],{}]", size=7)
-    return call
+    """Return a finished call that stands for occurrences which will not run."""
+    new = _occurrence(row, plan, passed.due, now) | transitions.finished(passed.state, now)
+    new |= {"reason": passed.reason, "overdue": row.overdue, "expires_at": row.expires_at}
+    if passed.state == State.SKIPPED:  # It cannot be replayed, so it needs no arguments.
+        new |= {"payload": "[[],{}]", "size": 7}
+    return new

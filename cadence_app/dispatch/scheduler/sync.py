@@ -11,13 +11,13 @@ from functools import partial
 
 from django.db import connections, router
 
-from cadence_app.brokers import memory
+from cadence_app import runtime
 from cadence_app.celeryapp import registry
 from cadence_app.core import clock
 from cadence_app.core.recurrence import NEVER
 from cadence_app.dispatch.prune import prune_schedules
+from cadence_app.dispatch.scheduler import declared
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.schedules import declared
 from cadence_app.storage import schedule_rows
 from cadence_app.storage.backends import Connection, get_backend
 from cadence_app.storage.connection import internal_connection
@@ -30,20 +30,20 @@ FORGOTTEN = 10 * EVERY
 PRUNE_SECONDS = 1.0
 
 started_at = clock.now()
-#: When each database and rank was last kept up, and on which test's timeline.
+#: When each database and rank was last synced, and by which runtime. A new one starts afresh.
 _last: dict[tuple[str, int], tuple[int, object]] = {}
 #: The ids that this process's code declares, by rank.
 _own: dict[int, set[str]] = {}
 
 
-def keep_up(alias: str, rank: int) -> None:
-    now, (then, timeline) = clock.now(), _last.get((alias, rank), (0, None))
-    if abs(now - then) < EVERY and timeline is memory.timeline_broker:
+def sync_declarations(alias: str, rank: int) -> None:
+    now, (then, by) = clock.now(), _last.get((alias, rank), (0, None))
+    if abs(now - then) < EVERY and by is runtime.current():
         return
     if alias == router.db_for_write(DelayedCall):
         _follow_the_code(alias, rank)
     prune_schedules(alias, seconds=PRUNE_SECONDS)
-    _last[alias, rank] = now, memory.timeline_broker
+    _last[alias, rank] = now, runtime.current()
 
 
 def may_arm(row: ScheduleRow, now: int) -> bool:

@@ -1,6 +1,5 @@
 """Makes boto3's client, and names an SQS endpoint so that a worker can find it again."""
 
-import os
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +10,7 @@ from botocore.config import Config
 from cadence_app.brokers.base import TIMEOUT
 from cadence_app.brokers.sqs_requests import CLIENT_CONFIG
 from cadence_app.core.conf import conf
+from cadence_app.core.forks import register_at_fork
 from cadence_app.gateway.errors import UnknownBroker
 
 #: A poll is never abandoned, or its messages would stay hidden. So a stop may take this long.
@@ -24,8 +24,7 @@ def client(region: str | None, endpoint: str | None = None) -> Any:
     return boto3.Session(region_name=region).client("sqs", endpoint_url=endpoint, config=config)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=client.cache_clear)
+register_at_fork(after_in_child=client.cache_clear)
 
 
 def _host(sqs: Any) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import connections
 
+from cadence_app import runtime
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch.send import horizon
 from cadence_app.dispatch.sweep import SweepFailed, sweep
 from cadence_app.management.progress import count_calls, progress
 from cadence_app.management.subcommands.base import Subcommand
@@ -22,7 +22,7 @@ log = logging.getLogger("cadence_app.command")
 
 
 def _backlog() -> int:
-    until = horizon(clock.now())
+    until = runtime.current().horizon(clock.now())
     return count_calls(region__in=conf().regions, state=State.PENDING, wake_at__lte=until)
 
 

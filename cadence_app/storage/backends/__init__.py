@@ -1,9 +1,8 @@
 """All that differs between databases. Each has a `Store`, which carries out the same rules."""
 
-from collections.abc import Callable
 from functools import cache
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -34,20 +33,5 @@ def get_backend(connection: Connection) -> Backend:
     return _load(connection.vendor)
 
 
-def in_transaction(connection: Any) -> bool:
-    """On MongoDB, Django's own `atomic` opens none. The database need not be one that has calls."""
-    return bool(getattr(connection, "in_atomic_block_mongo", connection.in_atomic_block))
-
-
 def public(using: str) -> str:
     return using.removesuffix(PRIVATE)
-
-
-def after_commit(connection: Any, work: Callable[[], None]) -> None:
-    """At once if the only transaction is a `TestCase`'s, which is never committed."""
-    blocks = connection.atomic_blocks
-    in_test = blocks and all(block._from_testcase for block in blocks)
-    if in_transaction(connection) and not (in_test and connection.vendor != "mongodb"):
-        connection.on_commit(lambda: work(), robust=True)  # Django logs a failure by its name.
-    else:
-        work()

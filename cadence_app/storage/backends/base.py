@@ -11,7 +11,7 @@ from django.db.models import Q
 from cadence_app.storage.backends import PRIVATE, Connection
 from cadence_app.storage.backends.rows import Rows
 from cadence_app.storage.compiled import Row, Update, Values
-from cadence_app.storage.inserts import Meanwhile, NewCall, OnConflict, Parts
+from cadence_app.storage.inserts import Groups, NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls
 from cadence_app.storage.transitions import Change
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Bulk(Protocol):
     """The transaction of one `delay_many`."""
 
-    def write(self, parts: Parts, last: bool) -> None:
+    def write(self, groups: Groups, last: bool) -> None:
         """Take one chunk. All are stored by the end of the block, or none."""
 
 
@@ -75,7 +75,7 @@ class Backend(ABC):
         connection: Connection,
         calls: Sequence[NewCall],
         on_conflict: OnConflict | None,
-        meanwhile: Meanwhile,
+        submit: Submit,
     ) -> list[Row]:
         """Returns the slot and `keep_until` of each call that was kept."""
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from django.db.transaction import TransactionManagementError
 
 from cadence_app.storage.backends import Connection
-from cadence_app.storage.inserts import Parts, insert_parts
+from cadence_app.storage.inserts import Groups, insert_groups
 
 
 class Pipeline:
@@ -39,8 +39,8 @@ class Pipeline:
             self.connection.execute_wrappers.remove(self._in_turn)
             self.connection.dec_thread_sharing()
 
-    def write(self, parts: Parts, last: bool) -> None:
-        insert_parts(self.connection.alias, parts, None if last else self._submit)
+    def write(self, groups: Groups, last: bool) -> None:
+        insert_groups(self.connection.alias, groups, None if last else self._submit)
         # Inside an input's own savepoint, the input could roll the chunk back.
         if self.connection.savepoint_ids != self._savepoints:
             self._witnesses.append(lambda: None)

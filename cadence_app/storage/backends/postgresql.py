@@ -1,6 +1,6 @@
 """PostgreSQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,10 +34,10 @@ class PostgreSQL(Returning):
         return f"ctid = ANY(ARRAY({free}))"
 
     def select_rows(
-        self, connection: Connection, columns: Sequence[Sequence[Any]]
+        self, connection: Connection, columns: Mapping[str, Sequence[Any]]
     ) -> tuple[str, list[Any]]:
         outputs, params = [], []
-        for values, name in zip(columns, sql.INSERTED, strict=True):
+        for name, values in columns.items():
             constant = is_constant(values)
             source = "%s" if constant else "json_array_elements_text(%s::json)"
             outputs.append(f"{source}::{FIELDS[name].cast_db_type(connection)}")

@@ -1,7 +1,7 @@
 """Stores that change rows, settle a clash over a key and say what they did in one statement."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from cadence_app.storage import transitions
 from cadence_app.storage.backends import Connection, sql
 from cadence_app.storage.backends.sql import Sql, SqlBackend
 from cadence_app.storage.compiled import IdText, Row, Update, Values
-from cadence_app.storage.inserts import SURVIVOR, Incoming, Meanwhile, NewCall, OnConflict
+from cadence_app.storage.inserts import SURVIVOR, Incoming, NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls, among
 from cadence_app.storage.transitions import Change
 
@@ -45,7 +45,7 @@ class Returning(SqlBackend):
 
     @abstractmethod
     def select_rows(
-        self, connection: Connection, columns: Sequence[Sequence[Any]]
+        self, connection: Connection, columns: Mapping[str, Sequence[Any]]
     ) -> tuple[str, list[Any]]:
         """A SELECT, with its parameters, that yields the rows made of these columns."""
 
@@ -87,15 +87,16 @@ class Returning(SqlBackend):
         connection: Connection,
         calls: Sequence[NewCall],
         on_conflict: OnConflict | None,
-        meanwhile: Meanwhile,
+        submit: Submit,
     ) -> list[Row]:
-        select, params = self.select_rows(connection, sql.by_column(calls))
-        text = f"{sql.insert_into(connection)} {select}"
+        columns = sql.filled_columns(calls)
+        select, params = self.select_rows(connection, columns)
+        text = f"{sql.insert_into(connection, columns)} {select}"
         returning = ("armings", IdText("slot")) if on_conflict == "keep" else ()
         if on_conflict:
             text += _on_conflict(connection.alias, on_conflict, *returning)
-        if meanwhile and not returning:
-            meanwhile(text, params)
+        if submit and not returning:
+            submit(text, params)
             return []
         rows = self.execute(connection, text, params, fetch=bool(returning))
         return [row[1:] for row in rows if row[0] > 1]

@@ -2,10 +2,11 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import compress
+from operator import is_not
 from typing import Any, NamedTuple
 
 from django.db import connections, transaction
@@ -18,11 +19,8 @@ from cadence_app.storage.backends import Connection
 from cadence_app.storage.backends.base import Backend, Bulk, T
 from cadence_app.storage.backends.pipeline import Pipeline
 from cadence_app.storage.compiled import LISTS, Param, Row, Values
-from cadence_app.storage.inserts import FIELDS, FILLED, NewCall
+from cadence_app.storage.inserts import DEFAULTS, FIELDS, NewCall, by_column, is_constant
 from cadence_app.storage.transitions import Change
-
-#: The columns of an INSERT, in order.
-INSERTED = (*FILLED, *NewCall._fields)
 
 
 class Sql(NamedTuple):
@@ -89,26 +87,32 @@ def condition(connection: Connection, change: Change) -> Sql:
     return expressions(connection, change.where & _is_free(change.free_lane))
 
 
-def insert_into(connection: Connection) -> str:
-    columns = ", ".join(column(connection, name) for name in INSERTED)
+def insert_into(connection: Connection, names: Iterable[str]) -> str:
+    columns = ", ".join(column(connection, name) for name in names)
     return f"INSERT INTO {table(connection)} ({columns})"
 
 
 @cache
-def _one_row(using: str, tail: str, *given: bool) -> str:
-    values = [*map(literal, FILLED.values()), *("%s" if each else "NULL" for each in given)]
-    return f"{insert_into(connections[using])} VALUES ({', '.join(values)}){tail}"
+def _one_row(using: str, tail: str, given: tuple[bool, ...]) -> str:
+    defaults = zip(DEFAULTS.values(), given, strict=True)
+    values = ["%s" if is_given else literal(default) for default, is_given in defaults]
+    return f"{insert_into(connections[using], FIELDS)} VALUES ({', '.join(values)}){tail}"
 
 
 def one_row(connection: Connection, new: NewCall, tail: str = "") -> tuple[str, list[Any]]:
-    """Half of a call's columns are usually NULL, and each parameter costs time at both ends."""
-    given = [value is not None for value in new]
-    return _one_row(connection.alias, tail, *given), list(compress(new, given))
+    """Return an INSERT of one call, and its parameters.
+
+    Most columns keep their default. Those are written into the text, because each parameter costs
+    time in both the driver and the server.
+    """
+    given = tuple(map(is_not, new.values(), DEFAULTS.values(), strict=False))
+    return _one_row(connection.alias, tail, given), list(compress(new.values(), given))
 
 
-def by_column(calls: Sequence[NewCall]) -> list[Sequence[Any]]:
-    """The values of each of `INSERTED`."""
-    return [*((value,) for value in FILLED.values()), *zip(*calls, strict=True)]
+def filled_columns(calls: Sequence[NewCall]) -> dict[str, Sequence[Any]]:
+    """Return the values of each column that is not null in every call."""
+    columns = by_column(calls).items()
+    return {name: each for name, each in columns if each[0] is not None or not is_constant(each)}
 
 
 class SqlBackend(Backend):

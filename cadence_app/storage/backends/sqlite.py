@@ -1,6 +1,6 @@
 """SQLite."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cadence_app.storage.backends import Connection, sql
@@ -28,11 +28,11 @@ class SQLite(Returning):
         return f"rowid IN (SELECT rowid FROM {table} WHERE {where} ORDER BY {by} LIMIT {limit})"
 
     def select_rows(
-        self, connection: Connection, columns: Sequence[Sequence[Any]]
+        self, connection: Connection, columns: Mapping[str, Sequence[Any]]
     ) -> tuple[str, list[Any]]:
         outputs, constants = [], []
         varying: list[Sequence[Any]] = []
-        for values in columns:
+        for values in columns.values():
             if is_constant(values):
                 outputs.append("%s")
                 constants.append(values[0])

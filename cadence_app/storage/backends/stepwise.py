@@ -1,16 +1,14 @@
 """Stores that have no UPDATE ... RETURNING: they find ids first, and then change those rows."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from cadence_app.storage import transitions
 from cadence_app.storage.backends import Connection
 from cadence_app.storage.backends.base import Backend
 from cadence_app.storage.compiled import Among, IdText, Param, Row, Update, Values
-from cadence_app.storage.inserts import SURVIVOR, Meanwhile, NewCall, OnConflict
+from cadence_app.storage.inserts import SURVIVOR, NewCall, OnConflict, Submit
 
-T = TypeVar("T")
 _SURVIVOR = (*SURVIVOR, transitions.keep_until())
 
 #: What a new call does to the one that waits under its key. Each takes the new call's columns.
@@ -28,10 +26,6 @@ KEEP_MANY = Update(
 )
 
 
-def pieces[T](items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
 class Stepwise(Backend):
     @abstractmethod
     def candidates(
@@ -46,12 +40,12 @@ class Stepwise(Backend):
         """Change those of the rows that still match."""
 
     @abstractmethod
-    def add(self, connection: Connection, calls: Sequence[NewCall], meanwhile: Meanwhile) -> None:
+    def add(self, connection: Connection, calls: Sequence[NewCall], submit: Submit) -> None:
         """Insert calls whose keys, if they have any, are free."""
 
     @abstractmethod
     def add_or_replace(
-        self, connection: Connection, calls: Sequence[NewCall], meanwhile: Meanwhile
+        self, connection: Connection, calls: Sequence[NewCall], submit: Submit
     ) -> None: ...
 
     def update(self, connection: Connection, statement: Update, values: Values) -> list[Row]:
@@ -76,16 +70,16 @@ class Stepwise(Backend):
         connection: Connection,
         calls: Sequence[NewCall],
         on_conflict: OnConflict | None,
-        meanwhile: Meanwhile,
+        submit: Submit,
     ) -> list[Row]:
         if on_conflict is None:
-            self.add(connection, calls, meanwhile)
+            self.add(connection, calls, submit)
             return []
         if on_conflict == "replace":
-            self.add_or_replace(connection, calls, meanwhile)
+            self.add_or_replace(connection, calls, submit)
             return []
-        kept = self.update(connection, KEEP_MANY, {"slots": [call.slot for call in calls]})
+        kept = self.update(connection, KEEP_MANY, {"slots": [call["slot"] for call in calls]})
         taken = {slot.replace("-", "") for slot, _ in kept}
-        if fresh := [call for call in calls if call.slot not in taken]:
-            self.add(connection, fresh, meanwhile)
+        if fresh := [call for call in calls if call["slot"] not in taken]:
+            self.add(connection, fresh, submit)
         return kept

@@ -1,6 +1,7 @@
 """Reads calls as documents, and stores new ones."""
 
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 from cadence_app.models.states import Lane
@@ -8,13 +9,12 @@ from cadence_app.storage import transitions
 from cadence_app.storage.backends.mongodb import mql, sessions
 from cadence_app.storage.backends.mongodb.mql import Document
 from cadence_app.storage.backends.mongodb.writes import COLLECTION, Write
-from cadence_app.storage.backends.stepwise import pieces
-from cadence_app.storage.inserts import FILLED, Incoming, NewCall
+from cadence_app.storage.inserts import FIELDS, Incoming, NewCall
 
 #: Ids in one command, which must stay far below 16 MB.
 IDS = 10_000
 REPLACED_AT_ONCE = 500
-COLUMNS = ("_id", *NewCall._fields[1:])
+COLUMNS = [field.column for field in FIELDS.values()]
 
 
 def collection(connection: Any) -> Any:
@@ -31,7 +31,7 @@ def read(connection: Any, field: str, where: Document, **options: Any) -> list[A
 
 
 def _document(new: NewCall) -> Document:
-    return FILLED | {name: v for name, v in zip(COLUMNS, new, strict=True) if v is not None}
+    return {name: v for name, v in zip(COLUMNS, new.values(), strict=True) if v is not None}
 
 
 def add_one(connection: Any, new: NewCall) -> None:
@@ -44,15 +44,15 @@ def add(connection: Any, calls: Sequence[NewCall]) -> None:
 
 def add_or_replace(connection: Any, calls: Sequence[NewCall]) -> None:
     """Within a transaction, so that what is read here cannot change unnoticed."""
-    waiting = {"slot": {"$in": [new.slot for new in calls]}, "lane": Lane.WAITING}
+    waiting = {"slot": {"$in": [new["slot"] for new in calls]}, "lane": Lane.WAITING}
     taken = {each["slot"]: each["_id"] for each in find(connection, waiting, {"slot": 1})}
-    for some in pieces([new for new in calls if new.slot in taken], REPLACED_AT_ONCE):
+    for some in batched([new for new in calls if new["slot"] in taken], REPLACED_AT_ONCE):
         # One pipeline for all, as writing and parsing it costs more than running it.
-        ids = [taken[new.slot] for new in some]
+        ids = [taken[new["slot"]] for new in some]
         place = {"$indexOfArray": [ids, "$_id"]}
         own = {"$arrayElemAt": [{"$literal": list(map(_document, some))}, place]}
         rule = mql.changes(connection, transitions.replace(Incoming).set)
         stages: Any = [{"$set": {"excluded": own}}, *rule, {"$unset": "excluded"}]
         Write(connection, {}, stages, wait=True).many(ids)
-    if fresh := [new for new in calls if new.slot not in taken]:
+    if fresh := [new for new in calls if new["slot"] not in taken]:
         add(connection, fresh)

@@ -19,31 +19,32 @@ from uuid_utils import uuid7
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.storage.backends.mongodb import sessions
-from cadence_app.storage.inserts import NewCall, Parts, insert_parts, is_constant
+from cadence_app.storage.inserts import DEFAULTS, Groups, by_column, insert_groups, is_constant
 
 COLLECTION = "cadence_app_staged"
 #: How long an input may take over one chunk, before what it has set aside is thrown away.
 SILENCE = 86_400 * clock.SECOND
 
 
-def _pack(parts: Parts) -> bytes:
-    """Each column goes by name, for a later release to read, and once if it never varies."""
+def _pack(groups: Groups) -> bytes:
+    """Return a chunk as it is stored: each column by name, and only once if it never varies."""
     packed = []
-    for calls, on_conflict in parts:
-        columns = zip(NewCall._fields, zip(*calls, strict=True), strict=True)
+    for calls, on_conflict in groups:
+        columns = by_column(calls).items()
         short = {name: each[:1] if is_constant(each) else each for name, each in columns}
         packed.append([short, on_conflict])
     return zlib.compress(json.dumps(packed).encode(), 1)
 
 
-def _unpack(packed: bytes) -> Parts:
-    parts = []
+def _unpack(packed: bytes) -> Groups:
+    """Return a stored chunk. A column that its writer did not have gets the model's default."""
+    groups = []
     for short, on_conflict in json.loads(zlib.decompress(packed)):
         count = max(map(len, short.values()))
-        given = (short.get(name, [None]) for name in NewCall._fields)
-        columns = (each * (count // len(each)) for each in given)
-        parts.append((list(map(NewCall._make, zip(*columns, strict=True))), on_conflict))
-    return parts
+        given = (short.get(name, [default]) for name, default in DEFAULTS.items())
+        rows = zip(*(each * (count // len(each)) for each in given), strict=True)
+        groups.append(([dict(zip(DEFAULTS, row, strict=True)) for row in rows], on_conflict))
+    return groups
 
 
 class GivenUp(OperationalError):
@@ -58,12 +59,12 @@ class Staged:
         self.documents = connection.database[COLLECTION]
         self.chunks = {"_id": {"$gt": f"{name}:", "$lt": f"{name};"}}
 
-    def add(self, parts: Parts) -> None:
+    def add(self, groups: Groups) -> None:
         if not self.count:
             self.documents.insert_one({"_id": self.name, "at": clock.now(), "committed": False})
         self.note()
         self.count += 1
-        self.documents.insert_one({"_id": f"{self.name}:{self.count:012}", "parts": _pack(parts)})
+        self.documents.insert_one({"_id": f"{self.name}:{self.count:012}", "parts": _pack(groups)})
 
     def note(self, **fields: Any) -> None:
         """Show that the caller is alive, unless a sweep has given up on it."""
@@ -78,7 +79,7 @@ class Staged:
         if chunk is None:
             self.documents.delete_one({"_id": self.name}, session=session)
             return False
-        insert_parts(self.connection.alias, _unpack(chunk["parts"]))
+        insert_groups(self.connection.alias, _unpack(chunk["parts"]))
         return True
 
     def discard(self) -> None:
@@ -118,12 +119,12 @@ class OwnBulk:
     def __init__(self, connection: Any) -> None:
         self.connection, self.staged = connection, Staged(connection, uuid7().hex)
 
-    def write(self, parts: Parts, last: bool) -> None:
+    def write(self, groups: Groups, last: bool) -> None:
         connection, staged = self.connection, self.staged
         if last and not staged.count:
-            return sessions.atomically(connection, partial(insert_parts, connection.alias, parts))
+            return sessions.atomically(connection, partial(insert_groups, connection.alias, groups))
         with sessions.errors():
-            staged.add(parts)
+            staged.add(groups)
             if last:
                 self._commit()
 
@@ -146,7 +147,7 @@ class JoinedBulk(ExitStack):
         super().__init__()
         self.connection, self.session, self.begun = connection, sessions.current(connection), False
 
-    def write(self, parts: Parts, last: bool) -> None:
+    def write(self, groups: Groups, last: bool) -> None:
         if sessions.current(self.connection) is not self.session:
             raise TransactionManagementError(
                 "The input yielded inside an atomic block of its own. Yield outside the block."
@@ -154,7 +155,7 @@ class JoinedBulk(ExitStack):
         if not self.begun:  # Until now, a fault in the input would leave the transaction whole.
             self.enter_context(sessions.atomic(self.connection))
             self.begun = True
-        insert_parts(self.connection.alias, parts)
+        insert_groups(self.connection.alias, groups)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ by which they are read back.
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import batched
 from typing import Any, NamedTuple
 
 from bson import ObjectId
@@ -16,7 +17,6 @@ from cadence_app.storage.backends.mongodb import mql, sessions
 from cadence_app.storage.backends.mongodb.documents import IDS, find, read
 from cadence_app.storage.backends.mongodb.mql import Document, Template
 from cadence_app.storage.backends.mongodb.writes import Write
-from cadence_app.storage.backends.stepwise import pieces
 from cadence_app.storage.compiled import Row, Update, Values
 
 
@@ -48,7 +48,7 @@ def change(connection: Any, statement: Update, values: Values, ids: Sequence[str
         connection, where, changes, not statement.skip_locked, f"_to_{steps.state or 'any'}"
     )
     rows: list[Row] = []
-    for some in pieces(mql.hexes(ids), IDS):
+    for some in batched(mql.hexes(ids), IDS):
         changed = (_change_one if len(some) == 1 else _change_many)(write, steps, some)
         rows += map(steps.returning.row, changed)
     return rows
@@ -71,7 +71,7 @@ def _change_many(write: Write, steps: Steps, ids: Sequence[str]) -> Any:
         try:
             write.many(_with_free_lane(connection, steps, ids))
             break
-        except DuplicateKeyError:  # A key was armed meanwhile, and the next round sees that.
+        except DuplicateKeyError:  # A key was armed submit, and the next round sees that.
             if sessions.current(connection) or steps.free_lane is None:
                 raise
     changed = {"_id": {"$in": ids}, **token, **({"state": steps.state} if steps.state else {})}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import batched
 from typing import Any
 
 from bson import DatetimeMS
@@ -22,9 +23,9 @@ from cadence_app.storage.backends.mongodb.rows import MongoRows
 from cadence_app.storage.backends.mongodb.sorting import SortsFirst
 from cadence_app.storage.backends.mongodb.steps import Steps, change, steps_of
 from cadence_app.storage.backends.mongodb.writes import COLLECTION, Write
-from cadence_app.storage.backends.stepwise import CLASH, Stepwise, pieces
+from cadence_app.storage.backends.stepwise import CLASH, Stepwise
 from cadence_app.storage.compiled import Row, Update, Values
-from cadence_app.storage.inserts import Meanwhile, NewCall, OnConflict
+from cadence_app.storage.inserts import NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls, is_plain, with_ids
 from cadence_app.storage.transitions import Change
 
@@ -79,7 +80,7 @@ class MongoDB(Stepwise):
         with sessions.errors():
             while True:
                 if on_conflict:
-                    for survivor in self.update(connection, CLASH[on_conflict], new._asdict()):
+                    for survivor in self.update(connection, CLASH[on_conflict], new):
                         return survivor
                 try:
                     documents.add_one(connection, new)
@@ -88,13 +89,11 @@ class MongoDB(Stepwise):
                     if sessions.current(connection) or not on_conflict:
                         raise
 
-    def add(self, connection: Any, calls: Sequence[NewCall], meanwhile: Meanwhile) -> None:
+    def add(self, connection: Any, calls: Sequence[NewCall], submit: Submit) -> None:
         with sessions.errors():
             documents.add(connection, calls)
 
-    def add_or_replace(
-        self, connection: Any, calls: Sequence[NewCall], meanwhile: Meanwhile
-    ) -> None:
+    def add_or_replace(self, connection: Any, calls: Sequence[NewCall], submit: Submit) -> None:
         with sessions.errors():
             documents.add_or_replace(connection, calls)
 
@@ -114,7 +113,7 @@ class MongoDB(Stepwise):
         if is_plain(calls):
             return [calls]
         ids = list(calls.values_list("pk", flat=True))
-        return [with_ids(calls, some) for some in pieces(ids, IDS)]
+        return [with_ids(calls, some) for some in batched(ids, IDS)]
 
     def apply(self, change: Change, calls: Calls) -> int:
         connection: Any = connections[calls.db]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import batched
 from typing import Any
 
 from django.db import connections
@@ -11,8 +12,7 @@ from cadence_app.storage import transitions
 from cadence_app.storage.backends import Connection, sql
 from cadence_app.storage.backends.mysql.steps import BY_ID, IDS, in_order
 from cadence_app.storage.backends.sql import SqlBackend
-from cadence_app.storage.backends.stepwise import pieces
-from cadence_app.storage.inserts import FIELDS, Incoming, Meanwhile, NewCall, is_constant
+from cadence_app.storage.inserts import FIELDS, Incoming, NewCall, Submit, by_column, is_constant
 
 #: Characters of rows in one INSERT. At 4 bytes each, under MariaDB's max_allowed_packet of 16 MiB.
 PACKET = 3_000_000
@@ -28,12 +28,14 @@ def add(
     store: SqlBackend,
     connection: Connection,
     calls: Sequence[NewCall],
-    meanwhile: Meanwhile,
+    submit: Submit,
     replacing: bool = False,
 ) -> None:
     outputs, constants, types = [], [], ["n FOR ORDINALITY"]
     varying: list[Sequence[Any]] = []
-    for values, name in zip(sql.by_column(calls), sql.INSERTED, strict=True):
+    # A replacement reads every column of the new call, null or not.
+    columns = by_column(calls) if replacing else sql.filled_columns(calls)
+    for name, values in columns.items():
         column = sql.column(connection, name)
         if is_constant(values):
             outputs.append(f"%s AS {column}")
@@ -46,30 +48,30 @@ def add(
             varying.append(values)
     rows = sql.as_json(list(zip(*varying, strict=True)) or [[]])
     if len(rows) > PACKET:
-        for half in pieces(calls, (len(calls) + 1) // 2):
-            add(store, connection, half, meanwhile, replacing)
+        for half in batched(calls, (len(calls) + 1) // 2):
+            add(store, connection, half, submit, replacing)
         return
     given = f"JSON_TABLE(%s, '$[*]' COLUMNS ({', '.join(types)})) AS given"
     select = f"SELECT {', '.join(outputs)} FROM {given}"
     if replacing:
         select = f"SELECT * FROM ({select}) AS excluded {_replacing(connection.alias)}"
-    text, params = f"{sql.insert_into(connection)} {select}", [*constants, rows]
-    if meanwhile:
-        meanwhile(text, params)
+    text, params = f"{sql.insert_into(connection, columns)} {select}", [*constants, rows]
+    if submit:
+        submit(text, params)
     else:
         store.execute(connection, text, params)
 
 
 def add_or_replace(
-    store: SqlBackend, connection: Connection, calls: Sequence[NewCall], meanwhile: Meanwhile
+    store: SqlBackend, connection: Connection, calls: Sequence[NewCall], submit: Submit
 ) -> None:
     name, waiting = sql.table(connection), f"lane = {Lane.WAITING:d}"
     find = f"SELECT _id FROM {name} WHERE slot IN %s AND {waiting}"
     lock = f"SELECT slot, _id FROM {name} {BY_ID} WHERE _id IN %s AND {waiting} FOR UPDATE"
     taken: dict[str | None, str] = {}
-    for some in pieces(calls, IDS):
-        if found := store.execute(connection, find, [tuple(call.slot for call in some)]):
+    for some in batched(calls, IDS):
+        if found := store.execute(connection, find, [tuple(call["slot"] for call in some)]):
             taken.update(store.execute(connection, lock, [tuple(row[0] for row in found)]))
     # Given the id of the call that it replaces, a new one clashes on the primary key.
-    calls = [new._replace(id=taken[new.slot]) if new.slot in taken else new for new in calls]
-    add(store, connection, calls, meanwhile, replacing=bool(taken))
+    calls = [new | {"id": taken[new["slot"]]} if new["slot"] in taken else new for new in calls]
+    add(store, connection, calls, submit, replacing=bool(taken))

@@ -7,13 +7,13 @@ rows here hold nothing but the lock, and can be lost without harm.
 
 import time
 from collections.abc import Collection, Iterable, Sequence
+from itertools import batched
 
 from django.db import Error, OperationalError
 
 from cadence_app.storage.backends import Connection, sql
 from cadence_app.storage.backends.mysql.steps import IDS
 from cadence_app.storage.backends.sql import SqlBackend
-from cadence_app.storage.backends.stepwise import pieces
 
 TABLE = "cadence_app_keylock"
 LOCK = f"SELECT 1 FROM {TABLE} WHERE slot = %s FOR UPDATE"
@@ -27,7 +27,7 @@ def hold_if_known(
     """A caller takes a key before its calls, or it could not go on to arm that key."""
     text = f"SELECT 1 FROM {TABLE} FORCE INDEX (PRIMARY) WHERE slot IN %s FOR UPDATE"
     text += "" if wait else " NOWAIT"
-    for some in pieces(sorted(set(filter(None, slots))), IDS):
+    for some in batched(sorted(set(filter(None, slots))), IDS):
         store.execute(connection, text, [tuple(some)])
 
 

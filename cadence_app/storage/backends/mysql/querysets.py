@@ -1,5 +1,6 @@
 """Changes the calls of a user's queryset, whose condition is checked again under their locks."""
 
+from itertools import batched
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet
@@ -10,7 +11,6 @@ from cadence_app.storage.backends.mysql import keylocks
 from cadence_app.storage.backends.mysql.steps import BY_ID, IDS, in_order
 from cadence_app.storage.backends.mysql.transactions import together
 from cadence_app.storage.backends.sql import SqlBackend
-from cadence_app.storage.backends.stepwise import pieces
 from cadence_app.storage.compiled import Row
 from cadence_app.storage.selection import Calls, is_plain
 from cadence_app.storage.transitions import Change
@@ -29,7 +29,7 @@ def apply(store: SqlBackend, change: Change, calls: Calls) -> list[int]:
             calls = calls.model.objects.using(calls.db)
         keylocks.hold_if_known(store, connection, (slot for _, slot in ids))
         still = calls.filter(change.where).values_list("pk", "lane")
-        for some in pieces(sorted(row[0] for row in ids), IDS):
+        for some in batched(sorted(row[0] for row in ids), IDS):
             if rows := _select(store, still, " AND _id IN %s FOR UPDATE", tuple(some)):
                 write = f"UPDATE {name} {BY_ID} SET {sets} WHERE _id IN %s"
                 store.execute(connection, write, [tuple(row[0] for row in rows)])

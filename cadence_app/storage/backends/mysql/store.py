@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from importlib import import_module
+from itertools import batched
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -15,9 +16,9 @@ from cadence_app.storage.backends.mysql.steps import BY_ID, IDS, steps_of
 from cadence_app.storage.backends.mysql.transactions import together
 from cadence_app.storage.backends.rows import MySQLRows
 from cadence_app.storage.backends.sql import Sql, SqlBackend
-from cadence_app.storage.backends.stepwise import CLASH, Stepwise, pieces
+from cadence_app.storage.backends.stepwise import CLASH, Stepwise
 from cadence_app.storage.compiled import Row, Update, Values
-from cadence_app.storage.inserts import Meanwhile, NewCall, OnConflict
+from cadence_app.storage.inserts import NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls
 from cadence_app.storage.transitions import Change
 
@@ -69,7 +70,7 @@ class MySQL(Stepwise, SqlBackend):
 
     def _slots(self, connection: Connection, ids: Sequence[str]) -> list[str | None]:
         find = f"SELECT slot FROM {sql.table(connection)} WHERE _id IN %s"
-        some = (self.execute(connection, find, [self.ids(each)]) for each in pieces(ids, IDS))
+        some = (self.execute(connection, find, [self.ids(each)]) for each in batched(ids, IDS))
         return [slot for rows in some for (slot,) in rows]
 
     def update_after(
@@ -89,7 +90,7 @@ class MySQL(Stepwise, SqlBackend):
         find, values = statement.compiled(connection).find, {**values, "skip": skip, "limit": limit}
         if "slots" not in values:
             return [row[0] for row in self._run(connection, find, values)]
-        some = ({**values, "slots": slots} for slots in pieces(values["slots"], IDS))
+        some = ({**values, "slots": slots} for slots in batched(values["slots"], IDS))
         return [row[0] for each in some for row in self._run(connection, find, each)]
 
     def change(
@@ -99,7 +100,7 @@ class MySQL(Stepwise, SqlBackend):
             return []
         steps, rows = statement.compiled(connection), []
         with together(connection):
-            for some in pieces(sorted(ids), IDS):
+            for some in batched(sorted(ids), IDS):
                 if locked := self._run(connection, steps.lock, {**values, "ids": some}):
                     self._run(connection, steps.write, {**values, "ids": [r[0] for r in locked]})
                     rows += [row[1:] for row in locked]
@@ -110,7 +111,7 @@ class MySQL(Stepwise, SqlBackend):
         find = f"SELECT _id FROM {name} WHERE finished_at < %s ORDER BY finished_at LIMIT %s"
         lock = f"SELECT _id, slot FROM {name} {BY_ID} WHERE _id IN %s AND finished_at < %s"
         lock += " FOR UPDATE SKIP LOCKED"
-        for found in pieces(self.execute(connection, find, [before, limit]), IDS):
+        for found in batched(self.execute(connection, find, [before, limit]), IDS):
             with together(connection):
                 ids = tuple(row[0] for row in found)
                 if rows := self.execute(connection, lock, [ids, before]):
@@ -142,18 +143,18 @@ class MySQL(Stepwise, SqlBackend):
             self.execute(connection, *sql.one_row(connection, new))
             return None
         with together(connection):
-            self.hold_keys(connection, [str(new.slot)])
-            for survivor in Stepwise.update(self, connection, CLASH[on_conflict], new._asdict()):
+            self.hold_keys(connection, [new["slot"]])
+            for survivor in Stepwise.update(self, connection, CLASH[on_conflict], new):
                 return survivor
             return self.insert(connection, new, None)
 
-    def add(self, connection: Connection, calls: Sequence[NewCall], meanwhile: Meanwhile) -> None:
-        bulk.add(self, connection, calls, meanwhile)
+    def add(self, connection: Connection, calls: Sequence[NewCall], submit: Submit) -> None:
+        bulk.add(self, connection, calls, submit)
 
     def add_or_replace(
-        self, connection: Connection, calls: Sequence[NewCall], meanwhile: Meanwhile
+        self, connection: Connection, calls: Sequence[NewCall], submit: Submit
     ) -> None:
-        bulk.add_or_replace(self, connection, calls, meanwhile)
+        bulk.add_or_replace(self, connection, calls, submit)
 
     # Querysets.
 

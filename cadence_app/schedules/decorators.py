@@ -1,6 +1,6 @@
 """`@periodic` and `@pulse`: schedules that are declared in code, on a task."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from types import FunctionType
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 from celery import Task
 
 from cadence_app.calls import keys
+from cadence_app.core import validation
 from cadence_app.core.conf import RULES
 from cadence_app.core.errors import InvalidCall
+from cadence_app.dispatch.scheduler import declared
 from cadence_app.schedules import timing
 from cadence_app.schedules.terms import (
     Checked,
@@ -20,7 +22,7 @@ from cadence_app.schedules.terms import (
     check,
     draft,
 )
-from cadence_app.storage.schedule_rows import ScheduleRow, given
+from cadence_app.storage.schedule_rows import ScheduleRow
 
 T = TypeVar("T")
 
@@ -46,9 +48,6 @@ class Declaration(NamedTuple):
         identity = Identity(keys.slot(key, str(rank), b"declared"), key)
         signature = self.task.signature(self.args, self.kwargs)
         return draft(signature, identity, self.terms)._replace(region=rank, context=None)
-
-
-declarations: list[Declaration] = []
 
 
 def periodic(
@@ -94,36 +93,14 @@ def _declare(
     is_rank, rank = RULES["REGION"]
     if region is not None and not is_rank(region):
         raise InvalidCall(f"region is {region!r:.80}. Give {rank}.")
-    key = None if key is None else keys.checked("key", key)
+    key = None if key is None else validation.name("key", key)
 
     def declare(task: T) -> T:
         if type(task) is FunctionType:
             raise InvalidCall(
                 f"{task!r} is not a task yet. Put @periodic or @pulse above @shared_task."
             )
-        declarations.append(Declaration(task, key, region, args, kwargs, terms))
+        declared.declarations.append(Declaration(task, key, region, args, kwargs, terms))
         return task
 
     return declare
-
-
-def rows(rank: int) -> tuple[dict[str, ScheduleRow], list[str]]:
-    """What the code declares for a rank, by id, and what is wrong with the rest."""
-    found: dict[str, ScheduleRow] = {}
-    wrong = []
-    for declaration in declarations:
-        try:
-            if declaration.region in (None, rank):
-                row = declaration.row(rank)
-                # A module can be imported twice.
-                if given(found.setdefault(row.id, row)) != given(row):
-                    raise InvalidCall(f"Another has the key {row.key!r}. Give each its own key.")
-        except InvalidCall as error:
-            name = getattr(declaration.task, "name", "a task")
-            wrong.append(f"The schedule declared on {name} cannot be kept. {error}")
-    return found, wrong
-
-
-def mistakes() -> Iterator[str]:
-    ranks = {each.region or 0 for each in declarations}
-    return iter(dict.fromkeys(mistake for rank in sorted(ranks) for mistake in rows(rank)[1]))

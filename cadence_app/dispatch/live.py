@@ -1,0 +1,105 @@
+"""The runtime of production: a real broker, and a sweep that runs in another process."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from django.db import connections
+
+from cadence_app.brokers import pool
+from cadence_app.celeryapp.message import Rejected, TaskMessage
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.dispatch import immediate, marks
+from cadence_app.dispatch.scheduler import due as scheduler
+from cadence_app.dispatch.timeout_publisher import timeout_publisher
+from cadence_app.models import Mark
+from cadence_app.runtime import Runtime
+from cadence_app.storage.connection import internal_connection
+
+log = logging.getLogger("cadence_app.dispatch.near")
+
+SURVEY_EVERY_SECONDS = 60
+SKEW_EVERY_SECONDS = 60
+WARN_EVERY_SECONDS = 600
+
+
+class LiveRuntime(Runtime):
+    def __init__(self) -> None:
+        self._next_turn: dict[tuple[str, str], float] = {}
+
+    def publish(self, messages: Sequence[TaskMessage]) -> Rejected:
+        return pool.publish(messages)
+
+    def publish_with_timeout(self, messages: Sequence[TaskMessage]) -> Rejected:
+        return timeout_publisher.publish(messages)
+
+    def broker_seems_up(self) -> bool:
+        return timeout_publisher.available
+
+    def overtakable(self, queue: str) -> int:
+        return pool.overtakable(queue)
+
+    def horizon(self, now: int) -> int:
+        return now + conf().look_ahead
+
+    def calls_committed(self, alias: str, due: int, ids: Sequence[str] | None) -> None:
+        immediate.send_if_near(alias, due, ids)
+        self.warn_unless_swept(alias)
+
+    def schedules_committed(self, alias: str, due: int, ids: Sequence[str] | None) -> None:
+        scheduler.arm_if_near(alias, due, ids)
+        self.warn_unless_swept(alias)
+
+    def occurrences_armed(self, alias: str, due: int, ids: Sequence[str]) -> None:
+        immediate.send_if_near(alias, due, ids)
+
+    def warn_unless_swept(self, alias: str) -> None:
+        if not self._take_turn("warn", alias, WARN_EVERY_SECONDS):
+            return
+        try:
+            with internal_connection(alias) as using:
+                swept = marks.swept_lately(using, conf().region)
+        except Exception as error:
+            log.warning("Cannot tell whether calls are being swept: %r", error)
+        else:
+            if not swept:
+                log.warning(
+                    "A call was armed, but no sweep has run lately, so it may never be sent. "
+                    "Start Celery beat and a worker. `manage.py cadence status` says more."
+                )
+
+    def can_use_djangos_connection(self, alias: str) -> bool:
+        # Under AUTOCOMMIT = False, nobody would commit what a sweep wrote on it.
+        return bool(connections.settings[alias]["AUTOCOMMIT"])
+
+    def survey[T](self, look: Callable[[str], T], main: str) -> T:
+        found: T = _remembered(look, main, int(time.monotonic()) // SURVEY_EVERY_SECONDS)
+        return found
+
+    def clock_skew(self, alias: str) -> int:
+        return marks.skew(alias)
+
+    def record_clock_skew(self, alias: str) -> None:
+        if self._take_turn("skew", alias, SKEW_EVERY_SECONDS):
+            with internal_connection(alias) as using:
+                skew = marks.skew(using)
+                Mark.objects.using(using).put(marks.this_clock(), clock.now() - skew, skew)
+
+    def attempts_ended(self, alias: str, task: str, results: Mapping[str, Any]) -> None:
+        """Nothing observes them but the logs and signals, once they are recorded."""
+
+    def _take_turn(self, chore: str, alias: str, seconds: int) -> bool:
+        """Return True at most once in so many seconds, for each chore and database."""
+        now = time.monotonic()
+        if now < self._next_turn.get((chore, alias), 0):
+            return False
+        self._next_turn[chore, alias] = now + seconds
+        return True
+
+
+@lru_cache(maxsize=1)
+def _remembered(look: Callable[[str], Any], main: str, _period: int) -> Any:
+    return look(main)

@@ -1,0 +1,84 @@
+"""The querysets of calls and schedules. Each method that changes rows chooses them once."""
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+from django.db import models
+from django.db.models.sql import Query
+
+from cadence_app.core import clock, validation
+from cadence_app.models.states import Lane, ScheduleState
+
+# This is the one import of a higher layer. It is lazy because storage imports the models.
+lazy from cadence_app.storage import querysets as storage
+
+if TYPE_CHECKING:
+    from cadence_app.models import DelayedCall, Schedule  # noqa: F401
+
+
+class AdaptedQuery(Query):
+    def get_compiler(self, *args: Any, **kwargs: Any) -> Any:
+        compiler = super().get_compiler(*args, **kwargs)
+        storage.adapt(compiler)
+        return compiler
+
+
+class CallQuerySet(models.QuerySet["DelayedCall"]):
+    def __init__(self, model: Any = None, query: Any = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(model, query or AdaptedQuery(model), *args, **kwargs)
+
+    def waiting(self) -> Self:
+        """Return the calls that are pending or sent."""
+        return self.filter(lane=Lane.WAITING)
+
+    def cancel(self) -> int:
+        """Cancel the waiting calls and count them. Running ones will not be retried."""
+        return storage.cancel(storage.for_write(self, "cancel calls"))
+
+    def run_now(self) -> int:
+        """Make the waiting calls due now and count them. `overdue` counts from now."""
+        return storage.reschedule(storage.for_write(self, "run calls now"), clock.now())
+
+    def reschedule(self, *, after: timedelta | None = None, at: datetime | None = None) -> int:
+        """Move the waiting calls to one time and count them. `overdue` counts from then."""
+        calls = storage.for_write(self, "reschedule calls")
+        return storage.reschedule(calls, validation.due(after, at, clock.now()))
+
+    def replay(self) -> int:
+        """Run failed, dropped and refused calls again, with fresh attempts, and count them.
+
+        It leaves out calls that are past `expires`, and calls whose key has a waiting call or a
+        newer one in this queryset.
+        """
+        return storage.replay(storage.for_write(self, "replay calls"))
+
+    # Templates must not be able to call these.
+    for _method in (cancel, run_now, reschedule, replay):
+        _method.alters_data = True  # type: ignore[attr-defined]
+    del _method
+
+
+class ScheduleQuerySet(models.QuerySet["Schedule"]):
+    def __init__(self, model: Any = None, query: Any = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(model, query or AdaptedQuery(model), *args, **kwargs)
+
+    def in_force(self) -> Self:
+        """Return the schedules that are active or paused."""
+        return self.filter(state__in=(ScheduleState.ACTIVE, ScheduleState.PAUSED))
+
+    def pause(self) -> int:
+        """Stop the active schedules until they are resumed, and count them."""
+        return storage.pause(storage.for_write(self, "pause schedules"))
+
+    def resume(self) -> int:
+        """Go on with the paused schedules, from their next time after now, and count them."""
+        return storage.resume(storage.for_write(self, "resume schedules"))
+
+    def unschedule(self) -> int:
+        """End the schedules and count them. Those that are declared in code are left alone."""
+        return storage.unschedule(storage.for_write(self, "end schedules"))
+
+    # Templates must not be able to call these.
+    for _method in (pause, resume, unschedule):
+        _method.alters_data = True  # type: ignore[attr-defined]
+    del _method

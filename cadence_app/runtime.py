@@ -1,0 +1,101 @@
+"""The one seam between production, Celery's eager mode and a test's timeline.
+
+Code that would behave differently in those asks `current()` to do the work, and never asks which
+mode it is in. The implementations are in `dispatch.live`, `worker.eager` and `testing.runtime`.
+They lie in higher layers, so `startup` installs the first two and a timeline brings its own.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from cadence_app.celeryapp.message import Rejected, TaskMessage
+from cadence_app.celeryapp.registry import celery_app
+
+
+class Runtime(ABC):
+    # The broker.
+
+    @abstractmethod
+    def publish(self, messages: Sequence[TaskMessage]) -> Rejected:
+        """Publish messages, and return those that were not taken. Raises `BrokerDown`."""
+
+    @abstractmethod
+    def publish_with_timeout(self, messages: Sequence[TaskMessage]) -> Rejected:
+        """Publish for a caller who must not wait for a slow broker."""
+
+    @abstractmethod
+    def broker_seems_up(self) -> bool:
+        """Return False while `publish_with_timeout` is not worth trying."""
+
+    @abstractmethod
+    def overtakable(self, queue: str) -> int:
+        """Return how many of a queue's messages might be delivered after one that is sent now."""
+
+    @abstractmethod
+    def horizon(self, now: int) -> int:
+        """Return the latest due time of a call that may be sent now."""
+
+    # What follows a commit. `due` is the earliest time, and `ids` is None if they are not known.
+
+    @abstractmethod
+    def calls_committed(self, alias: str, due: int, ids: Sequence[str] | None) -> None:
+        """Send those of the calls that cannot wait for a sweep."""
+
+    @abstractmethod
+    def schedules_committed(self, alias: str, due: int, ids: Sequence[str] | None) -> None:
+        """Arm those of the schedules' next occurrences that cannot wait for a sweep."""
+
+    @abstractmethod
+    def occurrences_armed(self, alias: str, due: int, ids: Sequence[str]) -> None:
+        """Send occurrences that were armed outside a sweep."""
+
+    # Databases.
+
+    @abstractmethod
+    def can_use_djangos_connection(self, alias: str) -> bool:
+        """Return whether Cadence's own statements may run on the connection that Django has."""
+
+    @abstractmethod
+    def survey[T](self, look: Callable[[str], T], main: str) -> T:
+        """Return `look(main)`, which finds the databases that hold calls, or a recent answer."""
+
+    @abstractmethod
+    def clock_skew(self, alias: str) -> int:
+        """Return how far this host's clock is ahead of the database's."""
+
+    @abstractmethod
+    def record_clock_skew(self, alias: str) -> None:
+        """Leave that figure where health checks on other hosts can read it."""
+
+    # Workers.
+
+    @abstractmethod
+    def attempts_ended(self, alias: str, task: str, results: Mapping[str, Any]) -> None:
+        """Observe, before it is recorded, the `AttemptResult` of each call that did not succeed."""
+
+
+_live: Runtime
+_eager: Runtime
+_override: Runtime | None = None
+
+
+def install(*, live: Runtime, eager: Runtime) -> None:
+    global _live, _eager
+    _live, _eager = live, eager
+
+
+def current() -> Runtime:
+    return _override or (_eager if celery_app().conf.task_always_eager else _live)
+
+
+@contextmanager
+def override(runtime: Runtime | None) -> Iterator[None]:
+    """Use this runtime in every thread within the block. None leaves the choice to the settings."""
+    global _override
+    outer, _override = _override, runtime
+    try:
+        yield
+    finally:
+        _override = outer

@@ -1,0 +1,102 @@
+"""Changes to all the calls or schedules of a queryset. The querysets' own methods lead here."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import batched
+from typing import Any
+
+from django.db import IntegrityError, connections, router, transaction
+from django.db.models import QuerySet
+
+from cadence_app.core import clock
+from cadence_app.core.readonly import require_writable
+from cadence_app.storage import cancels, on_commit, schedule_rows, statements, transitions
+from cadence_app.storage.backends import BACKENDS, Connection, get_backend
+from cadence_app.storage.schedule_rows import ScheduleRow
+from cadence_app.storage.selection import Calls, among, require_supported
+
+REPLAY_TRIES = 10
+REPLAY_BATCH = 5000
+
+
+def adapt(compiler: Any) -> None:
+    """Let the database's backend improve on how the ORM would run a query."""
+    if compiler.connection.vendor in BACKENDS:
+        get_backend(compiler.connection).adapt(compiler)
+
+
+def for_write(rows: Any, action: str) -> QuerySet[Any]:
+    """Return the queryset on the database where it can be changed. `action` is for errors."""
+    require_writable(action)
+    chosen: QuerySet[Any] = rows.using(rows._db or router.db_for_write(rows.model))
+    require_supported(chosen)
+    return chosen
+
+
+def unblocked(calls: Calls) -> Calls:
+    """Return those that wait for no earlier call under their key to end."""
+    return calls.filter(get_backend(connections[calls.db]).unblocked(calls.db))
+
+
+def cancel(calls: Calls) -> int:
+    return cancels.every(calls)
+
+
+def reschedule(calls: Calls, due: int) -> int:
+    count = get_backend(connections[calls.db]).apply(transitions.reschedule(due), calls)
+    return _send_at_commit(calls, count)
+
+
+def replay(calls: Calls) -> int:
+    for _ in range(REPLAY_TRIES - 1):
+        # One of the keys may be armed meanwhile. The next try sees that call.
+        with suppress(IntegrityError):
+            return _send_at_commit(calls, _replay(calls))
+    return _send_at_commit(calls, _replay(calls))
+
+
+def _replay(calls: Calls) -> int:
+    connection, now, count = connections[calls.db], clock.now(), 0
+    chosen = among(transitions.replay(now), calls)
+    with transaction.atomic(calls.db):  # Through a pooler, a cursor lasts only for a transaction.
+        rows = chosen.order_by("armed_at", "id").values_list("id", "slot").iterator()
+        newest = {slot or pk: (pk.hex, slot and slot.hex) for pk, slot in rows}
+        for some in batched(newest.values(), REPLAY_BATCH):
+            ids, slots = zip(*some, strict=True)
+            get_backend(connection).hold_keys(connection, list(filter(None, slots)))
+            count += len(statements.replay(calls.db, now=now, ids=ids))
+    return count
+
+
+def _send_at_commit(calls: Calls, count: int) -> int:
+    if count:
+        on_commit.send_calls(calls.db, clock.now(), None)
+    return count
+
+
+def pause(schedules: QuerySet[Any]) -> int:
+    return _change_schedules(schedules, schedule_rows.pause)
+
+
+def resume(schedules: QuerySet[Any]) -> int:
+    return _change_schedules(schedules, schedule_rows.resume)
+
+
+def unschedule(schedules: QuerySet[Any]) -> int:
+    return _change_schedules(schedules, schedule_rows.unschedule)
+
+
+def _change_schedules(
+    schedules: QuerySet[Any], change: Callable[[Connection, Sequence[str]], list[ScheduleRow]]
+) -> int:
+    connection, count = connections[schedules.db], 0
+    # The ids are sorted, so that two such changes take their locks in one order.
+    if not (ids := sorted({pk.hex for pk in schedules.values_list("pk", flat=True)})):
+        return 0
+    with transaction.atomic(schedules.db):
+        for some in batched(ids, schedule_rows.BATCH):
+            rows = get_backend(connection).atomically(connection, partial(change, connection, some))
+            on_commit.arm_schedules(schedules.db, rows)
+            count += len(rows)
+    return count

@@ -1,0 +1,42 @@
+"""The runtimes that need no broker, because calls run in the process that sends them."""
+
+from collections.abc import Sequence
+
+from cadence_app.brokers.memory import MemoryBroker
+from cadence_app.celeryapp.message import Rejected, TaskMessage
+from cadence_app.dispatch.live import LiveRuntime
+lazy from cadence_app.worker import inline
+
+
+class InProcessRuntime(LiveRuntime):
+    """What eager mode and a timeline have in common. A subclass says how to `publish`."""
+
+    def publish_with_timeout(self, messages: Sequence[TaskMessage]) -> Rejected:
+        return self.publish(messages)
+
+    def broker_seems_up(self) -> bool:
+        return True
+
+    def overtakable(self, queue: str) -> int:
+        return 0
+
+    def warn_unless_swept(self, alias: str) -> None:
+        """No beat is expected to be running."""
+
+
+class EagerRuntime(InProcessRuntime):
+    """Under `task_always_eager`, publishing a call runs it."""
+
+    def publish(self, messages: Sequence[TaskMessage]) -> Rejected:
+        broker = MemoryBroker()
+        rejected = broker.send(messages)
+        for message in broker.messages:
+            inline.deliver(message)
+        return rejected
+
+    def horizon(self, now: int) -> int:
+        """A call that was sent ahead would run early."""
+        return now
+
+    def occurrences_armed(self, alias: str, due: int, ids: Sequence[str]) -> None:
+        """The sweep that is under way sends them. Sent here, each would run inside the last."""
