@@ -134,7 +134,7 @@ class ScheduleForm(forms.Form):
         limited = "any" if schedule.overdue is None else "limit"
         kept = ("cron", "zone", "every", "missed", "overlap", "overdue")
         initial = {name: getattr(schedule, name) for name in kept} | {
-            "seen": edit.edition(schedule),
+            "seen": edit.revision_token(schedule),
             "lateness": limited if schedule.overdue_given else "policy",
             "expires": schedule.expires_at,
         }

@@ -15,7 +15,7 @@ from cadence_app.health.backlogs import POSTPONED
 from cadence_app.health.regions import ranks_of
 from cadence_app.models import DelayedCall, Schedule, State
 from cadence_app.models.unsuccessful import UNSUCCESSFUL
-from cadence_app.storage.transitions import NEVER
+from cadence_app.storage.transitions import NO_LIMIT
 
 WAITING_STATES = (State.PENDING, State.SENT)
 UNFINISHED_STATES: tuple[str, ...] = (*WAITING_STATES, State.RUNNING)
@@ -28,7 +28,7 @@ def region_ranks(alias: str) -> list[int]:
 
 
 def unfinished(
-    calls: Rows, state: str, rank: int, start: int = clock.EARLIEST, end: int = NEVER.value
+    calls: Rows, state: str, rank: int, start: int = clock.EARLIEST, end: int = NO_LIMIT.value
 ) -> Rows:
     """Select one region's calls in one state whose `wake_at` is from `start` to `end`."""
     within = calls.filter(region=rank, state=state, wake_at__gte=start, wake_at__lte=end)

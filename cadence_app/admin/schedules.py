@@ -48,7 +48,7 @@ class ScheduleAdmin(CadenceAdmin):
 
     def buttons(self, request: HttpRequest, row: Any, back: str = "") -> list[dict[str, Any]]:
         buttons = super().buttons(request, row, back)
-        if self.has_verb_permission(request, "edit") and not edit.obstacle(row):
+        if self.has_verb_permission(request, "edit") and not edit.why_not_editable(row):
             url = self.links(request, row._state.db).to(Schedule, "edit", row.pk, next=back)
             buttons.insert(0, {"label": "Edit", "url": url})
         return buttons
@@ -82,8 +82,8 @@ class ScheduleAdmin(CadenceAdmin):
         if (schedule := self.get_row(request, object_id)) is None:
             return self.redirect_missing(request)
         back = self.return_url(request, schedule)
-        if obstacle := edit.obstacle(schedule):
-            self.message_user(request, obstacle, "warning")
+        if reason := edit.why_not_editable(schedule):
+            self.message_user(request, reason, "warning")
             return HttpResponseRedirect(back)
         form = ScheduleForm(schedule, request.POST if request.method == "POST" else None)
         shown = None if form.is_bound else schedule

@@ -77,14 +77,14 @@ def send_each(messages: Sequence[TaskMessage], send: Send[TaskMessage]) -> Rejec
     rejected: Rejected = []
     refusals: Counter[object] = Counter()
     for message in messages:
-        if refusals and refusals[message.route.way] >= REFUSALS_PER_DESTINATION:
+        if refusals and refusals[message.route.destination] >= REFUSALS_PER_DESTINATION:
             rejected.append((message, NotTaken("The queue refused others just before.")))
             continue
         try:
             if reason := try_send(send, message):
                 rejected.append((message, reason))
         except REFUSED as error:
-            refusals[message.route.way] += 1
+            refusals[message.route.destination] += 1
             rejected.append((message, error))
     return rejected
 

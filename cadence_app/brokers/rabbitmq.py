@@ -47,7 +47,7 @@ class RabbitMQPublisher(Publisher, ConfirmingPublisher[TaskMessage]):
         alone: list[TaskMessage] = []
         together: list[TaskMessage] = []
         for message in messages:
-            is_failing = self._failing and message.route.way in self._failing
+            is_failing = self._failing and message.route.destination in self._failing
             (alone if is_failing else together).append(message)
         alone += self.send_together(together, self._sender())
         rejected = send_each(alone, self._send_and_track)
@@ -64,6 +64,6 @@ class RabbitMQPublisher(Publisher, ConfirmingPublisher[TaskMessage]):
         try:
             self.send_alone(message, self._sender())
         except NotTaken:
-            self._failing.add(message.route.way)
+            self._failing.add(message.route.destination)
             raise
-        self._failing.discard(message.route.way)
+        self._failing.discard(message.route.destination)

@@ -16,7 +16,7 @@ from cadence_app.storage import on_commit
 from cadence_app.storage.databases import alias_for
 from cadence_app.storage.inserts import insert
 
-CELERYS = {"countdown": "after=timedelta(seconds=...)", "eta": "at=..."}
+CELERY_EQUIVALENTS = {"countdown": "after=timedelta(seconds=...)", "eta": "at=..."}
 
 
 def delay(
@@ -31,8 +31,8 @@ def delay(
     `overdue` is the most it may start late; `None` allows any lateness. Raises `InvalidCall`,
     before anything is written, if the call cannot be made as given.
     """
-    for name in CELERYS.keys() & options.keys():
-        raise TypeError(f"delay() takes no {name}. Write {CELERYS[name]}.")
+    for name in CELERY_EQUIVALENTS.keys() & options.keys():
+        raise TypeError(f"delay() takes no {name}. Write {CELERY_EQUIVALENTS[name]}.")
     return arm(Delay(signature, overdue=overdue, key=key, **options))
 
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from django.db import connections
 
 from cadence_app.calls import loop_guard
-from cadence_app.calls.draft import Drafter, terms
+from cadence_app.calls.draft import Drafter, shared_options
 from cadence_app.calls.value import Delay
 from cadence_app.core import clock
 from cadence_app.core.errors import InvalidCall
@@ -22,7 +22,7 @@ from cadence_app.storage.inserts import NewCall, OnConflict, is_too_late
 CHUNK_CALLS = 5000
 CHUNK_BYTES = 4_000_000
 #: How many kinds of call are remembered, for an input that alternates between them.
-KINDS = 8
+CACHED_DRAFTERS = 8
 
 
 def delay_many(delays: Iterable[Delay]) -> int:
@@ -41,24 +41,24 @@ def store_many(delays: Iterable[Delay]) -> tuple[int, on_commit.CallsHook | None
     require_writable("arm calls")
     count = 0
     with ExitStack() as stack:
-        kinds = Kinds(stack)
+        drafters = DrafterCache(stack)
         current, draft = None, None
         for count, delay in enumerate(delays, start=1):
             try:
-                if (these := _terms(delay)) != current or draft is None:
-                    current, draft = these, kinds.drafter(delay, these)
+                if (options := _shared_options(delay)) != current or draft is None:
+                    current, draft = options, drafters.drafter(delay, options)
                 new = draft(delay)
             except InvalidCall as error:
                 raise InvalidCall(f"Call {count}: {error}") from error
-            kinds.chunk.add(new, delay.on_conflict)
+            drafters.chunk.add(new, delay.on_conflict)
         if count:
-            kinds.chunk.store(last=True)
-    return count, kinds.chunk.armed if count else None
+            drafters.chunk.store(last=True)
+    return count, drafters.chunk.armed if count else None
 
 
-def _terms(delay: Any) -> tuple[Any, ...]:
+def _shared_options(delay: Any) -> tuple[Any, ...]:
     try:
-        return terms(delay)
+        return shared_options(delay)
     except AttributeError, KeyError, TypeError:
         if isinstance(delay, Delay):
             Drafter(delay, 0)  # It says what is wrong with the signature.
@@ -67,7 +67,7 @@ def _terms(delay: Any) -> tuple[Any, ...]:
         ) from None
 
 
-class Kinds:
+class DrafterCache:
     """The drafters in use. The first call decides the database, and opens the transaction."""
 
     chunk: Chunk
@@ -76,9 +76,9 @@ class Kinds:
         self.stack, self.now = stack, clock.now()
         self.known: list[tuple[tuple[Any, ...], Drafter]] = []
 
-    def drafter(self, delay: Delay, these: tuple[Any, ...]) -> Drafter:
-        for those, drafter in self.known:
-            if those == these:
+    def drafter(self, delay: Delay, options: tuple[Any, ...]) -> Drafter:
+        for known_options, drafter in self.known:
+            if known_options == options:
                 return drafter
         drafter, alias = Drafter(delay, self.now), alias_for(delay.using)
         if not self.known:
@@ -88,7 +88,7 @@ class Kinds:
             )
         elif alias != self.chunk.alias:
             raise InvalidCall("It is for another database than the calls before it.")
-        self.known = [(these, drafter), *self.known[: KINDS - 1]]
+        self.known = [(options, drafter), *self.known[: CACHED_DRAFTERS - 1]]
         return drafter
 
 

@@ -20,10 +20,11 @@ from cadence_app.storage.inserts import NewCall, new_call
 lazy from cadence_app.propagation import tracing
 
 MAX_ATTEMPTS = 1_000_000
-PENDING, REFUSED, WAITING = State.PENDING.value, State.REFUSED.value, Lane.WAITING.value
+PENDING, REFUSED = State.PENDING.value, State.REFUSED.value
+WAITING_LANE = Lane.WAITING.value
 
 
-def terms(delay: Delay) -> tuple[Any, ...]:
+def shared_options(delay: Delay) -> tuple[Any, ...]:
     """All that a `Drafter` checks once. Calls with equal terms can share one."""
     signature = delay.signature
     return (
@@ -63,7 +64,7 @@ class Drafter:
             raise InvalidCall(f"attempts is {delay.attempts!r:.80}. Give 1 to {MAX_ATTEMPTS:,}.")
         wait = delay.max_wait
         self.max_wait = None if wait is None else validation.duration("max_wait", wait)
-        parent_id, trail, self.objection = lineage(
+        parent_id, trail, self.refusal = lineage(
             name, delay.unchained or getattr(task, "unchained", False)
         )
         self.now = now
@@ -75,7 +76,7 @@ class Drafter:
             options=self.options,
             remote=task is None,
             state=PENDING,
-            lane=WAITING,
+            lane=WAITING_LANE,
             region=conf().region,
             overdue=validation.overdue(delay.overdue),
             armed_at=now,
@@ -116,14 +117,14 @@ class Drafter:
             new["queue"] = self._queue(args, kwargs)
         if self.captures:
             new["context"] = context.capture()
-        if self.objection:
-            new |= transitions.finished(REFUSED, self.now) | {"reason": self.objection}
+        if self.refusal:
+            new |= transitions.finished(REFUSED, self.now) | {"reason": self.refusal}
         return new
 
     def _checked_shape(self, count: int, *keywords: str) -> str:
         shape = registry.shape(count, *keywords)
-        if self.task is not None and (misfit := registry.misfit(self.task, shape)):
-            raise InvalidCall(f"The arguments do not fit {self.name}: {misfit}.")
+        if self.task is not None and (binding_error := registry.binding_error(self.task, shape)):
+            raise InvalidCall(f"The arguments do not fit {self.name}: {binding_error}.")
         return shape
 
     def _queue(self, args: Any, kwargs: Any) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.db import connections
 
 from cadence_app.core import events
-from cadence_app.core.current import scope
+from cadence_app.core.current import running_task
 from cadence_app.storage import on_commit
 from cadence_app.storage.inserts import NewCall
 
@@ -20,27 +20,27 @@ class Lineage(NamedTuple):
     parent_id: str | None = None
     trail: str | None = None
     #: Why the call must not run, if it must not.
-    objection: str | None = None
+    refusal: str | None = None
 
 
 ROOT = Lineage()
 
 
 def lineage(task: str, unchained: bool) -> Lineage:
-    parent = scope.get()
+    parent = running_task.get()
     if parent is None:
         return ROOT
     parent_id = parent.call.id.hex if parent.call else None
     if unchained:
         return Lineage(parent_id)
     names = [*json.loads(parent.trail or "[]"), parent.task]
-    objection = None
+    refusal = None
     if names.count(task) >= MAX_APPEARANCES or len(names) >= MAX_HOPS:
-        objection = (
+        refusal = (
             f"LOOP: {' > '.join([*names, task])}. "
             "If it is meant to go on, arm it with unchained=True."
         )
-    return Lineage(parent_id, json.dumps(names), objection)
+    return Lineage(parent_id, json.dumps(names), refusal)
 
 
 def report_loop(alias: str, new: NewCall) -> None:

@@ -34,7 +34,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
 }
 
-# `JSONEncoder.encode` would build this anew for every call. `_measure` catches cycles beforehand.
+# `JSONEncoder.encode` would build this for every call. `_check_size` catches cycles beforehand.
 _chunks = c_make_encoder(
     None, json.JSONEncoder().default, encode_basestring_ascii, None, ":", ",", False, False, True
 )
@@ -64,14 +64,14 @@ def encoder(
         values = [*args, *kwargs.values()] if kwargs else args
         flat = SCALARS.issuperset(map(type, values))
         if not flat:
-            _measure(values, limit, "The arguments")
+            _check_size(values, limit, "The arguments")
         try:
             text = "".join(_chunks((args, kwargs), 0))
             if '"__type__"' in text or not (flat or serializer == "json"):
-                _survives([list(args), kwargs], serializer, text)
+                _check_round_trip([list(args), kwargs], serializer, text)
         except Exception as error:
             raise InvalidCall(
-                f"{_culprit(args, kwargs, serializer)} cannot be stored: {error}. "
+                f"{_name_bad_argument(args, kwargs, serializer)} cannot be stored: {error}. "
                 "Pass an id, as str(pk) on MongoDB, or another value that Celery's JSON can hold."
             ) from error
         if len(text) > limit:
@@ -96,15 +96,17 @@ def encode_options(options: Mapping[str, Any]) -> str | None:
             given[key] = given[key].name
         if key in RULES and not RULES[key][0](given[key]):
             raise InvalidCall(f"The signature's {key} is {given[key]!r:.80}. Give {RULES[key][1]}.")
-    return _small(given, "The signature's options") if given else None
+    return _encode_limited(given, "The signature's options") if given else None
 
 
 def encode_context(values: Mapping[str, Any]) -> str:
-    return _small(values, f"The values that CADENCE['CONTEXT'] captured ({', '.join(values)})")
+    return _encode_limited(
+        values, f"The values that CADENCE['CONTEXT'] captured ({', '.join(values)})"
+    )
 
 
-def _small(values: Mapping[str, Any], what: str) -> str:
-    _measure(list(values.values()), MAX_OPTIONS, what)
+def _encode_limited(values: Mapping[str, Any], what: str) -> str:
+    _check_size(list(values.values()), MAX_OPTIONS, what)
     try:
         decode(text := _dumps(values))
     except (TypeError, ValueError, RecursionError) as error:
@@ -118,7 +120,7 @@ def _too_large(what: str, limit: int) -> InvalidCall:
     return InvalidCall(f"{what} take more than {limit:,} bytes. Store the data and pass its id.")
 
 
-def _measure(level: Sequence[Any], limit: int, what: str) -> None:
+def _check_size(level: Sequence[Any], limit: int, what: str) -> None:
     """Refuse what is too deep or too large before encoding it: shared parts can multiply."""
     size = 0
     for _ in range(MAX_DEPTH + 1):
@@ -137,17 +139,19 @@ def _measure(level: Sequence[Any], limit: int, what: str) -> None:
     raise InvalidCall(f"{what} are nested more than {MAX_DEPTH} deep, or contain themselves.")
 
 
-def _survives(value: Any, serializer: str | None, text: str) -> None:
+def _check_round_trip(value: Any, serializer: str | None, text: str) -> None:
     # Decoding can fail: Celery reads any dict of `__type__` and `__value__` as a typed value.
     decoded = decode(text)
     if serializer != "json" and decoded != value:
         raise ValueError(f"calls are stored as JSON, which unlike {serializer} would change it")
 
 
-def _culprit(args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None) -> str:
+def _name_bad_argument(
+    args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None
+) -> str:
     for name, value in [*enumerate(args, start=1), *kwargs.items()]:
         try:
-            _survives(value, serializer, _dumps(value))
+            _check_round_trip(value, serializer, _dumps(value))
         except Exception:
             return f"Argument {name!r} ({type(value).__name__})"
     return "The arguments"

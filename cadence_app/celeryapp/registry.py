@@ -72,7 +72,7 @@ def shape(count: int, *keywords: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def misfit(task: Task, given: str) -> str | None:
+def binding_error(task: Task, given: str) -> str | None:
     """Why arguments of this shape do not bind to the task's parameters, if they do not."""
     header: Any = getattr(task, "__header__", None)
     if header is None or not task.typing or batch_size(task):

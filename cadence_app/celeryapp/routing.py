@@ -29,7 +29,7 @@ class Route(NamedTuple):
     headers: dict[str, Any]
 
     @property
-    def way(self) -> tuple[str, str, str]:
+    def destination(self) -> tuple[str, str, str]:
         """What a broker may refuse. A signature can name its own exchange or routing key."""
         return self.queue, str(self.publish.get("exchange")), str(self.publish.get("routing_key"))
 

@@ -28,7 +28,7 @@ class CurrentCall:
         return f"<call {self._id}, attempt {self.attempt}>"
 
 
-class Scope(NamedTuple):
+class RunningTask(NamedTuple):
     #: None in a batched target, which is handed its calls.
     call: CurrentCall | None
     task: str
@@ -36,10 +36,10 @@ class Scope(NamedTuple):
     trail: str | None
 
 
-scope: ContextVar[Scope | None] = ContextVar("cadence_scope", default=None)
+running_task: ContextVar[RunningTask | None] = ContextVar("cadence_scope", default=None)
 
 
 def current_call() -> CurrentCall | None:
     """Inside a target, its call's `id`, `due_at` and `attempt`. Otherwise `None`."""
-    current = scope.get()
+    current = running_task.get()
     return current.call if current else None

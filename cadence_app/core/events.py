@@ -28,7 +28,7 @@ LEVELS = dict.fromkeys(BY_KIND, logging.INFO) | {
 }
 
 #: Set on a thread that renews leases, which a slow receiver must not hold up.
-hurried: ContextVar[bool] = ContextVar("cadence_hurried", default=False)
+send_in_background: ContextVar[bool] = ContextVar("cadence_hurried", default=False)
 
 
 def has_listeners(kind: str) -> bool:
@@ -36,7 +36,7 @@ def has_listeners(kind: str) -> bool:
 
 
 def outcome(kind: str, using: str, row: tuple[Any, ...], **more: Any) -> Outcome:
-    """`row` begins with the columns of `statements.ABOUT`."""
+    """`row` begins with the columns of `statements.EVENT_COLUMNS`."""
     call_id, task, due, attempt = row[:4]
     due_at = clock.to_datetime(due)
     return Outcome(
@@ -55,30 +55,30 @@ def ended(kind: str, using: str, rows: Iterable[tuple[Any, ...]], reason: str | 
         emit(outcome(kind, using, row, reason=reason))
 
 
-def emit(what: Outcome, level: int | None = None, traceback: str | None = None) -> None:
-    if log.isEnabledFor(level := level or LEVELS[what.kind]):
-        parts = what.kind.capitalize(), what.task, what.id, _details(what)
+def emit(event: Outcome, level: int | None = None, traceback: str | None = None) -> None:
+    if log.isEnabledFor(level := level or LEVELS[event.kind]):
+        parts = event.kind.capitalize(), event.task, event.id, _details(event)
         trace = f"\n{traceback}" if traceback else ""
-        log.log(level, "%s %s[%s]%s%s", *parts, trace, extra={"cadence": _fields(what)})
-    if not BY_KIND[what.kind].receivers:
+        log.log(level, "%s %s[%s]%s%s", *parts, trace, extra={"cadence": _fields(event)})
+    if not BY_KIND[event.kind].receivers:
         return
-    if hurried.get():
+    if send_in_background.get():
         with suppress(RuntimeError):  # The process is ending, and has no lease left to renew.
-            _aside(os.getpid()).submit(_send_and_hang_up, what)
+            _signal_executor(os.getpid()).submit(_send_and_close_connections, event)
             return
-    _send(what)
+    _send(event)
 
 
-def _details(what: Outcome) -> str:
-    said = []
-    if what.duration is not None:
-        said.append(f"attempt {what.attempt} took {_seconds(what.duration):.3f} s")
-    elif what.lateness is not None:
-        said.append(f"{_seconds(what.lateness):.3f} s late, past its overdue or expires")
-    if what.retry_at:
-        wait = max(0, clock.instant(what.retry_at) - clock.now()) / clock.SECOND
-        said.append(f"the next is in {wait:.0f} s")
-    text = ": ".join(filter(None, [", ".join(said), what.reason and repr(what.reason)]))
+def _details(event: Outcome) -> str:
+    parts = []
+    if event.duration is not None:
+        parts.append(f"attempt {event.attempt} took {_seconds(event.duration):.3f} s")
+    elif event.lateness is not None:
+        parts.append(f"{_seconds(event.lateness):.3f} s late, past its overdue or expires")
+    if event.retry_at:
+        wait = max(0, clock.instant(event.retry_at) - clock.now()) / clock.SECOND
+        parts.append(f"the next is in {wait:.0f} s")
+    text = ": ".join(filter(None, [", ".join(parts), event.reason and repr(event.reason)]))
     return text and f": {text}"
 
 
@@ -86,34 +86,34 @@ def _seconds(span: timedelta | None) -> float | None:
     return None if span is None else span.total_seconds()
 
 
-def _fields(what: Outcome) -> dict[str, Any]:
+def _fields(event: Outcome) -> dict[str, Any]:
     """Values that any JSON formatter can write."""
     return {
-        "outcome": what.kind,
-        "id": str(what.id),
-        "task": what.task,
-        "using": what.using,
-        "due_at": what.due_at.isoformat(),
-        "attempt": what.attempt,
-        "lateness": _seconds(what.lateness),
-        "duration": _seconds(what.duration),
-        "reason": what.reason,
-        "retry_at": what.retry_at and what.retry_at.isoformat(),
+        "outcome": event.kind,
+        "id": str(event.id),
+        "task": event.task,
+        "using": event.using,
+        "due_at": event.due_at.isoformat(),
+        "attempt": event.attempt,
+        "lateness": _seconds(event.lateness),
+        "duration": _seconds(event.duration),
+        "reason": event.reason,
+        "retry_at": event.retry_at and event.retry_at.isoformat(),
     }
 
 
-def _send(what: Outcome) -> None:
+def _send(event: Outcome) -> None:
     try:
-        BY_KIND[what.kind].send_robust(Outcome, outcome=what)
+        BY_KIND[event.kind].send_robust(Outcome, outcome=event)
     except Exception:  # Django fails as it logs the failure of a receiver that has no name.
-        log.exception("A receiver of call_%s failed.", what.kind)
+        log.exception("A receiver of call_%s failed.", event.kind)
 
 
-def _send_and_hang_up(what: Outcome) -> None:
-    _send(what)
+def _send_and_close_connections(event: Outcome) -> None:
+    _send(event)
     connections.close_all()
 
 
 @cache
-def _aside(pid: int) -> ThreadPoolExecutor:
+def _signal_executor(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="cadence-signals")

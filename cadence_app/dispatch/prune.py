@@ -61,4 +61,4 @@ def _delete(using: str, ids: list[str], before: int) -> int:
         get_backend(connection).forget_keys(connection, gone)
         return gone
 
-    return sum(map(len, schedule_rows.with_free(connections[using], ids, delete)))
+    return sum(map(len, schedule_rows.for_unlocked(connections[using], ids, delete)))

@@ -45,10 +45,10 @@ def _mismatches(signatures: Counter[tuple[str, str]], noun: str, remedy: str) ->
         task = registry.find(registry.current_name(name))
         if task is None:
             vanished[name] += count
-        elif misfit := registry.misfit(task, shape):
+        elif binding_error := registry.binding_error(task, shape):
             yield Problem(
                 "bad_arguments",
-                f"{count} {noun} of {name} no longer fit it: {misfit}.",
+                f"{count} {noun} of {name} no longer fit it: {binding_error}.",
                 f"Keep accepting the old arguments, or {remedy}.",
             )
     for name, count in vanished.items():

@@ -18,7 +18,7 @@ from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
 from cadence_app.owners.after_commit import cancel_after_commit, unschedule_after_commit
 from cadence_app.owners.identity import calls_alias, owner_name
 from cadence_app.schedules import stored
-from cadence_app.schedules.terms import MissedPolicy, OverlapPolicy, Terms, check, draft
+from cadence_app.schedules.terms import MissedPolicy, OverlapPolicy, ScheduleOptions, check, draft
 from cadence_app.storage.on_commit import in_transaction
 
 
@@ -98,7 +98,7 @@ class Delays:
         name: str,
         missed: MissedPolicy,
         overlap: OverlapPolicy,
-        **terms: Unpack[Terms],
+        **terms: Unpack[ScheduleOptions],
     ) -> Schedule:
         """Store a schedule that belongs to this instance, as `schedule()` does."""
         require_writable("store a schedule")

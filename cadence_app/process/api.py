@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import ParamSpec, TypeVar, get_args
 
-from cadence_app.process import declared, life
+from cadence_app.process import declared, lifecycle
 from cadence_app.process.declared import Kind, Loop
 from cadence_app.process.errors import NotServing
 from cadence_app.process.work import Work
@@ -17,7 +17,7 @@ P = ParamSpec("P")
 def before[F: Callable[[], object]](function: F) -> F:
     """Run it in each serving process, before any loop, request or task. If it raises, none runs."""
     work = Work("@before", function)
-    if life.current:
+    if lifecycle.current:
         raise RuntimeError(
             f"@before got {work.name} after this process had started, too late to check anything. "
             f"Import {function.__module__} in the ready() of your AppConfig."
@@ -54,8 +54,8 @@ def loop(
             work=Work("@loop", function), seconds=every.total_seconds(), final=final, only=only
         )
         declared.loops.append(new)
-        if life.current:
-            life.current.add(new)
+        if lifecycle.current:
+            lifecycle.current.add(new)
         return function
 
     return declare
@@ -64,28 +64,28 @@ def loop(
 def spawn[**P](function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
     """Start it now, on a thread that this process waits for at shutdown."""
     work = Work("spawn()", function, *args, **kwargs)
-    if not life.current:
+    if not lifecycle.current:
         raise NotServing(
             f"Cannot spawn {work.name}: this process is not serving, so nothing would wait for it. "
             "A web server needs process.start() in wsgi.py or asgi.py, and a test needs "
             "cadence_app.process.testing.serving(). Elsewhere, call the function directly."
         )
-    life.current.spawn(work)
+    lifecycle.current.spawn(work)
 
 
 def sleep(duration: float | timedelta) -> None:
     """Wait, but raise `Shutdown` as soon as the process is shutting down. `sleep(0)` only looks."""
     pause = to_seconds("sleep()", duration)
-    if life.current:
-        life.current.sleep(pause)
+    if lifecycle.current:
+        lifecycle.current.sleep(pause)
     else:
         time.sleep(pause)
 
 
-def to_seconds(taker: str, duration: float | timedelta) -> float:
+def to_seconds(api_name: str, duration: float | timedelta) -> float:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if not isinstance(seconds, int | float):
-        raise TypeError(f"{taker} got {duration!r}. Give a timedelta or a number of seconds.")
+        raise TypeError(f"{api_name} got {duration!r}. Give a timedelta or a number of seconds.")
     if not seconds >= 0:
-        raise ValueError(f"{taker} got {duration!r}. Give zero or more.")
+        raise ValueError(f"{api_name} got {duration!r}. Give zero or more.")
     return seconds

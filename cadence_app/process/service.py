@@ -46,7 +46,7 @@ class Service:
     def add(self, loop: Loop) -> None:
         with self._changed:
             if self._open and loop.only in (None, self._kind):
-                self._own(loop.work, lambda: self._repeat(loop))
+                self._start_thread(loop.work, lambda: self._repeat(loop))
 
     def spawn(self, work: Work) -> None:
         with self._changed:
@@ -60,7 +60,7 @@ class Service:
                     f"Cannot spawn {work.name}: {len(self._spawned)} pieces of spawned work are "
                     "running in this process. Use a task, or raise CADENCE['MAX_SPAWNED']."
                 )
-            self._own(work, work.run)
+            self._start_thread(work, work.run)
             self._spawned.add(work)
 
     def sleep(self, seconds: float) -> None:
@@ -102,7 +102,7 @@ class Service:
             self._final_round.wait()
             loop.work.run()
 
-    def _own(self, work: Work, body: Callable[[], object]) -> None:
+    def _start_thread(self, work: Work, body: Callable[[], object]) -> None:
         def run() -> None:
             try:
                 body()

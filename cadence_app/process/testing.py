@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from contextvars import Context
 from datetime import timedelta
 
-from cadence_app.process import life
+from cadence_app.process import lifecycle
 from cadence_app.process.api import to_seconds
 from cadence_app.process.errors import Shutdown
 from cadence_app.process.service import Service
@@ -15,7 +15,7 @@ from cadence_app.process.work import Work
 __all__ = ["serving"]
 
 
-class _Pretence(Service):
+class _FakeService(Service):
     """It is never started, so no step or loop runs."""
 
     def __init__(self, seconds: float) -> None:
@@ -39,13 +39,13 @@ def serving(shutdown_after: float | timedelta = timedelta(hours=1)) -> Iterator[
     That is on the test's own thread and connection, and exceptions reach the test. `sleep` returns
     at once, until its durations add up to `shutdown_after`. From then on it raises.
     """
-    pretence = _Pretence(to_seconds("serving()", shutdown_after))
-    outer, life.current = life.current, pretence
+    fake = _FakeService(to_seconds("serving()", shutdown_after))
+    outer, lifecycle.current = lifecycle.current, fake
     try:
         with suppress(Shutdown):
             yield
-        while pretence.waiting:
+        while fake.waiting:
             with suppress(Shutdown):
-                Context().run(pretence.waiting.popleft().call)
+                Context().run(fake.waiting.popleft().call)
     finally:
-        life.current = outer
+        lifecycle.current = outer

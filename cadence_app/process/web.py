@@ -16,7 +16,7 @@ from django.apps import apps
 from django.conf import settings
 
 from cadence_app import patches
-from cadence_app.process import life
+from cadence_app.process import lifecycle
 
 #: Under these, wsgi.py or asgi.py is imported for its application, and no server runs.
 NO_SERVER = frozenset(
@@ -28,7 +28,7 @@ NO_SERVER = frozenset(
 
 def start() -> None:
     """Run the `before` steps and start the loops: here or, in a gunicorn master, in each worker."""
-    if life.current:
+    if lifecycle.current:
         return
     callers = _callers()
     if "celery.bin.celery" in callers:
@@ -60,30 +60,30 @@ def _callers() -> dict[str, FrameType]:
 
 
 def _serve() -> None:
-    life.begin("web")
+    lifecycle.begin("web")
     if threading.current_thread() is threading.main_thread():
-        _hear_sigterm()
+        _handle_sigterm()
     if "uvicorn.server" in sys.modules:
-        patches.install_in_uvicorn(on_stopping=life.interrupt, on_stopped=life.finish)
+        patches.install_in_uvicorn(on_stopping=lifecycle.interrupt, on_stopped=lifecycle.finish)
 
 
-def _hear_sigterm() -> None:
+def _handle_sigterm() -> None:
     previous = signal.getsignal(signal.SIGTERM)
 
-    def hear(number: int, frame: FrameType | None) -> None:
-        life.interrupt()
+    def handle(number: int, frame: FrameType | None) -> None:
+        lifecycle.interrupt()
         if callable(previous):
             previous(number, frame)
         else:
-            life.finish()
+            lifecycle.finish()
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
     if callable(previous) or previous is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, hear)
+        signal.signal(signal.SIGTERM, handle)
 
 
 def _serve_under_gunicorn(worker: Any) -> None:
     _serve()
     signal.siginterrupt(signal.SIGTERM, False)  # As gunicorn had it, before our handler undid it.
-    patches.install_in_gunicorn_worker(worker, on_stopped=life.finish)
+    patches.install_in_gunicorn_worker(worker, on_stopped=lifecycle.finish)

@@ -17,13 +17,13 @@ log = logging.getLogger("cadence_app.process")
 
 
 class Work:
-    """A function and its arguments. `taker` names what it was given to, for error messages."""
+    """A function and its arguments. `api_name` names what it was given to, for error messages."""
 
     def __init__(
-        self, taker: str, function: Callable[..., object], /, *args: Any, **kwargs: Any
+        self, api_name: str, function: Callable[..., object], /, *args: Any, **kwargs: Any
     ) -> None:
         if not callable(function):
-            raise TypeError(f"{taker} got {function!r}. Give it a function, without calling it.")
+            raise TypeError(f"{api_name} got {function!r}. Give it a function, without calling it.")
         self.function, self.args, self.kwargs = function, args, kwargs
         try:
             self.name = f"{function.__module__}.{function.__qualname__}"
@@ -32,14 +32,14 @@ class Work:
             self.name = f"a {type(function).__name__}"
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
-                f"{taker} got {self.name}, a generator, whose body would never run. "
+                f"{api_name} got {self.name}, a generator, whose body would never run. "
                 "Remove its yield."
             )
         try:
             # A decorator may supply arguments that the function under it asks for.
             inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{taker} cannot call {self.name}: {error}.") from None
+            raise TypeError(f"{api_name} cannot call {self.name}: {error}.") from None
         except ValueError:
             pass  # Some built-in functions have no signature.
 
@@ -52,7 +52,7 @@ class Work:
     def run(self) -> bool:
         """Call it with no context, on a thread that is ours. Returns whether it got to its end."""
         try:
-            Context().run(self._call_and_tidy)
+            Context().run(self._call_and_clean_up)
         except Shutdown:
             return False
         except BaseException:
@@ -60,7 +60,7 @@ class Work:
             return False
         return True
 
-    def _call_and_tidy(self) -> None:
+    def _call_and_clean_up(self) -> None:
         try:
             self.call()
         finally:

@@ -8,7 +8,7 @@ from celery.concurrency import get_implementation
 from celery.worker import state
 
 from cadence_app import patches
-from cadence_app.process import declared, life
+from cadence_app.process import declared, lifecycle
 from cadence_app.process.flag import Flag
 
 #: In place of Celery's 4 s, after which it kills a child that is still starting and forks another.
@@ -23,7 +23,7 @@ _pool_closing: Flag | None = None
 def begin_in_worker(instance: Any, conf: Any) -> None:
     global _pool_closing
     if not isinstance(instance.pool, get_implementation("prefork")):
-        life.begin("worker")  # Celery swallows a receiver's Exception, but not its SystemExit.
+        lifecycle.begin("worker")  # Celery swallows a receiver's Exception, but not its SystemExit.
         return
     _pool_closing = Flag()
     if declared.steps:
@@ -35,22 +35,22 @@ def begin_in_worker(instance: Any, conf: Any) -> None:
 def begin_in_child() -> None:
     """The child is given no task until this returns, so a failing step loses none."""
     if _pool_closing:
-        life.begin("worker", _pool_closing, status=CHILD_FAILED_TO_START)
+        lifecycle.begin("worker", _pool_closing, status=CHILD_FAILED_TO_START)
     elif os.environ.get("FORKED_BY_MULTIPROCESSING"):  # A new interpreter, as on macOS.
-        life.begin("worker", status=CHILD_FAILED_TO_START)
+        lifecycle.begin("worker", status=CHILD_FAILED_TO_START)
 
 
 def interrupt() -> None:
-    life.interrupt()
+    lifecycle.interrupt()
     if _pool_closing:
         _pool_closing.set()
 
 
 def finish() -> None:
-    life.finish()
+    lifecycle.finish()
 
 
 def _stop_if_one_could_not_start(statuses: list[int]) -> None:
     if CHILD_FAILED_TO_START in statuses:
-        state.should_stop = life.FAILED_TO_START
+        state.should_stop = lifecycle.FAILED_TO_START
         interrupt()

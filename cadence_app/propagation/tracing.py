@@ -15,7 +15,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from cadence_app.storage.statements import Started
 
 #: The SDK's default limit.
-MOST_LINKS = 128
+MAX_LINKS = 128
 
 _w3c = TraceContextTextMapPropagator()
 
@@ -29,7 +29,7 @@ def capture() -> str | None:
 
 @contextmanager
 def span(task: str, calls: Sequence[Started], request: dict[str, Any]) -> Iterator[Any]:
-    parents = list(dict.fromkeys(call.trace for call in calls if call.trace))[:MOST_LINKS]
+    parents = list(dict.fromkeys(call.trace for call in calls if call.trace))[:MAX_LINKS]
     armings = (trace.get_current_span(_w3c.extract({"traceparent": each})) for each in parents)
     attributes: dict[str, str | int] = {"cadence.task": task, "cadence.calls": len(calls)}
     if len(calls) == 1:

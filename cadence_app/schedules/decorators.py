@@ -14,11 +14,11 @@ from cadence_app.core.errors import InvalidCall
 from cadence_app.dispatch.scheduler import declared
 from cadence_app.schedules import timing
 from cadence_app.schedules.terms import (
-    Checked,
     Identity,
     MissedPolicy,
     OverlapPolicy,
-    Terms,
+    ScheduleOptions,
+    ValidatedOptions,
     check,
     draft,
 )
@@ -27,7 +27,7 @@ from cadence_app.storage.schedule_rows import ScheduleRow
 T = TypeVar("T")
 
 
-class Retries(TypedDict, total=False):
+class RetryOptions(TypedDict, total=False):
     attempts: int
     backoff: timedelta
 
@@ -39,7 +39,7 @@ class Declaration(NamedTuple):
     region: int | None
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
-    terms: Checked
+    terms: ValidatedOptions
 
     def row(self, rank: int) -> ScheduleRow:
         if not isinstance(self.task, Task):
@@ -58,7 +58,7 @@ def periodic(
     kwargs: Mapping[str, Any] | None = None,
     key: str | None = None,
     region: int | None = None,
-    **terms: Unpack[Terms],
+    **terms: Unpack[ScheduleOptions],
 ) -> Callable[[T], T]:
     """Call the task below as `schedule()` would, for as long as the code says so.
 
@@ -75,20 +75,24 @@ def pulse(
     intervals: int,
     key: str | None = None,
     region: int | None = None,
-    **retries: Unpack[Retries],
+    **retries: Unpack[RetryOptions],
 ) -> Callable[[T], T]:
     """Cut each `cycle` into equal `intervals`, and call the task below once in each.
 
     It is given `n`, their number, and `i`, from 0 to n - 1. Cycles count from the epoch.
     """
-    if unknown := set(retries) - set(Retries.__annotations__):
+    if unknown := set(retries) - set(RetryOptions.__annotations__):
         raise TypeError(f"A pulse takes no {', '.join(sorted(unknown))}.")
     terms = check("latest", "skip", timing.pulsing(cycle, intervals), **retries)
     return _declare(key, region, (), {"n": intervals, "i": 0}, terms)
 
 
 def _declare(
-    key: str | None, region: Any, args: Sequence[Any], kwargs: Mapping[str, Any], terms: Checked
+    key: str | None,
+    region: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    terms: ValidatedOptions,
 ) -> Callable[[T], T]:
     is_rank, rank = RULES["REGION"]
     if region is not None and not is_rank(region):

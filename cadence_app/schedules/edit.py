@@ -8,13 +8,13 @@ from cadence_app.core import clock, validation
 from cadence_app.core.errors import InvalidCall
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import Schedule
-from cadence_app.schedules.terms import Checked, check
+from cadence_app.schedules.terms import ValidatedOptions, check
 from cadence_app.storage import on_commit, schedule_rows
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.schedule_rows import ScheduleRow
 
 
-def edition(schedule: Schedule) -> str:
+def revision_token(schedule: Schedule) -> str:
     """Differs once the schedule has had new values, even if it was pruned and stored afresh."""
     return f"{schedule.created_at.isoformat()}/{schedule.revision}"
 
@@ -22,7 +22,7 @@ def edition(schedule: Schedule) -> str:
 def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: Any) -> bool:
     """Give it a new timing, policies, `overdue` and `expires`, as `schedule()` takes them.
 
-    `seen` is the `edition` that the change was based on. False if the values are those in force.
+    `seen` is the `revision_token` that the change was based on. Return False if nothing changes.
     Raises `InvalidCall` if they are wrong, or the schedule cannot be edited or has changed since.
     """
     require_writable("edit a schedule")
@@ -32,7 +32,11 @@ def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: A
     def write() -> list[ScheduleRow]:
         old = _editable(alias, schedule_rows.lock(connection, [schedule.pk.hex]), seen)
         new = _revised(old, checked)
-        return [] if schedule_rows.stands(old, new) else [schedule_rows.put(connection, old, new)]
+        return (
+            []
+            if schedule_rows.is_unchanged(old, new)
+            else [schedule_rows.put(connection, old, new)]
+        )
 
     rows = get_backend(connection).atomically(connection, write)
     on_commit.arm_schedules(alias, rows)
@@ -43,7 +47,7 @@ def preview(schedule: Schedule, *, missed: str, overlap: str, **terms: Any) -> S
     """What `edit` would make of it, in memory only."""
     alias = str(schedule._state.db)
     old = _editable(
-        alias, schedule_rows.read(connections[alias], [schedule.pk.hex]), edition(schedule)
+        alias, schedule_rows.read(connections[alias], [schedule.pk.hex]), revision_token(schedule)
     )
     new = _revised(old, check(missed, overlap, **terms))
     if schedule_rows.timing(new) != schedule_rows.timing(old):
@@ -51,7 +55,7 @@ def preview(schedule: Schedule, *, missed: str, overlap: str, **terms: Any) -> S
     return schedule_rows.to_model(alias, new)
 
 
-def obstacle(schedule: Schedule) -> str | None:
+def why_not_editable(schedule: Schedule) -> str | None:
     """Why it cannot be edited, if it cannot."""
     if schedule.declared:
         return "This schedule is declared in code. Change it there."
@@ -64,20 +68,20 @@ def _editable(alias: str, rows: list[ScheduleRow], seen: str) -> ScheduleRow:
     if not rows:
         raise InvalidCall("This schedule no longer exists.")
     current = schedule_rows.to_model(alias, rows[0])
-    if why := obstacle(current):
+    if why := why_not_editable(current):
         raise InvalidCall(why)
-    if edition(current) != seen:
+    if revision_token(current) != seen:
         raise InvalidCall("This schedule was changed meanwhile. Open it again to see how.")
     return rows[0]
 
 
-def _revised(old: ScheduleRow, terms: Checked) -> ScheduleRow:
+def _revised(old: ScheduleRow, terms: ValidatedOptions) -> ScheduleRow:
     return old._replace(
         **terms.timing._asdict(),
         missed=terms.missed,
         overlap=terms.overlap,
-        overdue=validation.overdue(terms.each.overdue),
+        overdue=validation.overdue(terms.call_template.overdue),
         overdue_given=terms.overdue_given,
-        expires_at=validation.expiry(terms.each.expires),
+        expires_at=validation.expiry(terms.call_template.expires),
         last_id=None,
     )

@@ -10,7 +10,14 @@ from cadence_app.calls import keys
 from cadence_app.core import validation
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import Schedule
-from cadence_app.schedules.terms import Identity, MissedPolicy, OverlapPolicy, Terms, check, draft
+from cadence_app.schedules.terms import (
+    Identity,
+    MissedPolicy,
+    OverlapPolicy,
+    ScheduleOptions,
+    check,
+    draft,
+)
 from cadence_app.storage import on_commit, schedule_rows
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.databases import alias_for
@@ -24,7 +31,7 @@ def schedule(
     missed: MissedPolicy,
     overlap: OverlapPolicy,
     using: str | None = None,
-    **terms: Unpack[Terms],
+    **terms: Unpack[ScheduleOptions],
 ) -> Schedule:
     """Call `signature` by a `cron` expression or `every` so long, from the caller's commit on.
 
@@ -52,7 +59,7 @@ def identity(key: Any, owner: str | None = None) -> Identity:
 def put(alias: str, new: ScheduleRow, always: bool = False) -> Schedule:
     connection = connections[alias]
     for old in schedule_rows.read(connection, [new.id]):
-        if schedule_rows.stands(old, new) and not always:
+        if schedule_rows.is_unchanged(old, new) and not always:
             return schedule_rows.to_model(alias, old)
 
     def write() -> tuple[ScheduleRow, bool]:
@@ -65,9 +72,9 @@ def put(alias: str, new: ScheduleRow, always: bool = False) -> Schedule:
     except IntegrityError:  # Another caller has just stored the key.
         stored, created = get_backend(connection).atomically(connection, write)
     on_commit.arm_schedules(alias, [stored])
-    made = schedule_rows.to_model(alias, stored)
-    made.created = created
-    return made
+    instance = schedule_rows.to_model(alias, stored)
+    instance.created = created
+    return instance
 
 
 aschedule = sync_to_async(schedule)

@@ -25,7 +25,7 @@ class Default(Enum):
     BY_POLICY = "by policy"
 
 
-class Terms(TypedDict, total=False):
+class ScheduleOptions(TypedDict, total=False):
     """The optional arguments of `schedule`, `@periodic` and `instance.delays.schedule`."""
 
     cron: str | None
@@ -45,7 +45,7 @@ class Identity(NamedTuple):
     name: str | None = None
 
 
-class Checked(NamedTuple):
+class ValidatedOptions(NamedTuple):
     """All that can be checked without the task."""
 
     timing: Timing
@@ -53,7 +53,7 @@ class Checked(NamedTuple):
     overlap: str
     overdue_given: bool
     #: With no signature yet.
-    each: Delay
+    call_template: Delay
 
 
 def check(
@@ -67,34 +67,36 @@ def check(
     zone: Any = None,
     overdue: Any = Default.BY_POLICY,
     expires: Any = None,
-    **more: Any,
-) -> Checked:
-    if unknown := set(more) - set(Terms.__annotations__):
+    **options: Any,
+) -> ValidatedOptions:
+    if unknown := set(options) - set(ScheduleOptions.__annotations__):
         raise TypeError(f"A schedule takes no {', '.join(sorted(unknown))}.")
     given = overdue is not Default.BY_POLICY
     validation.overdue(overdue := overdue if given else None)
     validation.expiry(expires)
     # On a fresh trail, whoever stores it.
-    each = Delay(None, after=timedelta(0), overdue=overdue, expires=expires, unchained=True, **more)
-    return Checked(
+    call_template = Delay(
+        None, after=timedelta(0), overdue=overdue, expires=expires, unchained=True, **options
+    )
+    return ValidatedOptions(
         pulse or timing.recurring(cron, every, zone),
         _policy("missed", missed, Missed.values),
         _policy("overlap", overlap, Overlap.values),
         given,
-        each,
+        call_template,
     )
 
 
 def _policy(name: str, given: Any, known: list[str]) -> str:
-    typed = str(given).strip().lower().replace("-", "_").replace(" ", "_")
-    if typed not in known:
+    normalized = str(given).strip().lower().replace("-", "_").replace(" ", "_")
+    if normalized not in known:
         raise InvalidCall(f"{name} is {given!r:.80}. Give {' or '.join(map(repr, known))}.")
-    return typed
+    return normalized
 
 
-def draft(signature: Signature, identity: Identity, terms: Checked) -> ScheduleRow:
-    now, each = clock.now(), replace(terms.each, signature=signature)
-    call = Drafter(each, now)(each)
+def draft(signature: Signature, identity: Identity, terms: ValidatedOptions) -> ScheduleRow:
+    now, call_template = clock.now(), replace(terms.call_template, signature=signature)
+    call = Drafter(call_template, now)(call_template)
     return ScheduleRow(
         **identity._asdict(),
         **terms.timing._asdict(),

@@ -14,9 +14,9 @@ from cadence_app.core.errors import InvalidCall
 from cadence_app.core.recurrence import NEVER, Cron
 from cadence_app.core.validation import MAX_NAME
 
-SHORTEST = clock.SECOND // 10
+MIN_PERIOD = clock.SECOND // 10
 DAY = 86_400 * clock.SECOND
-MOST_INTERVALS = 1_000_000_000
+MAX_INTERVALS = 1_000_000_000
 NICKNAMES = {
     "@HOURLY": "0 * * * *",
     "@DAILY": "0 0 * * *",
@@ -70,14 +70,14 @@ def recurring(cron: Any, every: Any, zone: Any) -> Timing:
 
 
 def pulsing(cycle: Any, intervals: Any) -> Timing:
-    if type(intervals) is not int or not 1 <= intervals <= MOST_INTERVALS:
-        raise InvalidCall(f"intervals is {intervals!r:.80}. Give 1 to {MOST_INTERVALS:,}.")
+    if type(intervals) is not int or not 1 <= intervals <= MAX_INTERVALS:
+        raise InvalidCall(f"intervals is {intervals!r:.80}. Give 1 to {MAX_INTERVALS:,}.")
     return Timing(every=_period("cycle", cycle, intervals), intervals=intervals)
 
 
 def _period(name: str, value: Any, parts: int) -> int:
     period = validation.duration(name, value)
-    if period < SHORTEST * parts:
+    if period < MIN_PERIOD * parts:
         what = f"{name} is {value}" + (f", in {parts:,} intervals" if parts > 1 else "")
         raise InvalidCall(f"{what}. Occurrences must be at least 0.1 s apart.")
     if clock.now() + period > clock.LATEST:
@@ -122,12 +122,12 @@ def _expression(given: str) -> str:
 
 def _zone(given: Any) -> str:
     name = given.key if isinstance(given, ZoneInfo) else str(given)
-    typed = name.strip().replace(" ", "_").lower()[:MAX_NAME]
-    if typed not in _zones():
-        likely = get_close_matches(typed, _zones(), n=1, cutoff=0.8)
+    normalized = name.strip().replace(" ", "_").lower()[:MAX_NAME]
+    if normalized not in _zones():
+        likely = get_close_matches(normalized, _zones(), n=1, cutoff=0.8)
         hint = f"Did you mean {_zones()[likely[0]]!r}?" if likely else 'Give one as "Europe/Paris".'
         raise InvalidCall(f"zone is {given!r:.80}, which is not an IANA time zone. {hint}")
-    return _zones()[typed]
+    return _zones()[normalized]
 
 
 @cache

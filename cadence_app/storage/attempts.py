@@ -13,7 +13,7 @@ from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import State
 from cadence_app.signals import Outcome
 from cadence_app.storage import schedule_rows, statements, transitions
-from cadence_app.storage.backends import Connection, get_backend, public
+from cadence_app.storage.backends import Connection, get_backend, project_alias
 
 LONGEST_WAIT = 3600 * clock.SECOND
 HISTORY = 20
@@ -59,35 +59,35 @@ def storable(text: str, limit: int) -> str:
 
 
 def record_attempt(
-    using: str, call_id: str, ending: AttemptResult, **still: Any
+    using: str, call_id: str, result: AttemptResult, **conditions: Any
 ) -> RecordedAttempt | None:
-    """End the call's run, if it is running and matches `still`.
+    """End the call's run, if it is running and matches `conditions`.
 
     A database error means "try again": another transaction may hold the row or its key.
     """
     calls, connection = DelayedCall.objects.using(using), connections[using]
-    database = get_backend(connection)
-    with database.nowait(connection):
-        row = calls.filter(transitions.IS_RUNNING, pk=call_id, **still).defer(
+    backend = get_backend(connection)
+    with backend.nowait(connection):
+        row = calls.filter(transitions.IS_RUNNING, pk=call_id, **conditions).defer(
             "payload", "traceback"
         )
-        call = row.select_for_update(**database.nowait_options).first()
+        call = row.select_for_update(**backend.nowait_options).first()
         if call is None:
             return None
-        now, reason = clock.now(), storable(ending.reason, MAX_REASON)
-        traceback = ending.traceback and storable(ending.traceback, MAX_TRACEBACK)
-        blameless = call.shared and ending.whole_run and ending.state != State.DONE
-        counted = ending.state in (State.PENDING, State.FAILED) and ending.due is None
+        now, reason = clock.now(), storable(result.reason, MAX_REASON)
+        traceback = result.traceback and storable(result.traceback, MAX_TRACEBACK)
+        blameless = call.shared and result.whole_run and result.state != State.DONE
+        counted = result.state in (State.PENDING, State.FAILED) and result.due is None
         failures = call.failures + (counted and not blameless)
-        state = State.PENDING if blameless else ending.state
-        retry_at = ending.due or now + _wait(call.backoff, failures, ending.longest_wait)
+        state = State.PENDING if blameless else result.state
+        retry_at = result.due or now + _wait(call.backoff, failures, result.longest_wait)
         if state == State.PENDING and (
             call.halted
             or (counted and failures >= call.max_attempts)
             or (call.slot and _superseded(connection, call.slot))
             or (
                 call.schedule_id
-                and schedule_rows.comes_first(connection, call.schedule_id.hex, retry_at)
+                and schedule_rows.next_is_due_by(connection, call.schedule_id.hex, retry_at)
             )
         ):
             state = State.FAILED
@@ -97,7 +97,7 @@ def record_attempt(
         due = None
         if state == State.PENDING:
             due = retry_at
-            changed = _for_next_attempt(call, ending, blameless)
+            changed = _for_next_attempt(call, result, blameless)
             written = statements.retry(using, due=due, **values, **changed)
         else:
             if state == State.REFUSED and call.schedule_id:
@@ -111,7 +111,7 @@ def record_attempt(
         kind=state.value if due is None else "retrying",
         id=call.id,
         task=call.task,
-        using=public(using),
+        using=project_alias(using),
         due_at=call.due_at,
         attempt=call.attempt,
         lateness=call.started_at - call.due_at,
@@ -128,11 +128,11 @@ def _superseded(connection: Connection, slot: UUID) -> bool:
     return DelayedCall.objects.using(connection.alias).waiting().filter(slot=slot).exists()
 
 
-def _for_next_attempt(call: DelayedCall, ending: AttemptResult, blameless: bool) -> dict[str, Any]:
+def _for_next_attempt(call: DelayedCall, result: AttemptResult, blameless: bool) -> dict[str, Any]:
     """None leaves a column as it is."""
-    columns = dict.fromkeys(transitions.RETRIED) | ({} if blameless else dict(ending.columns))
-    if ending.options:
-        merged = json.loads(call.options or "{}") | json.loads(ending.options)
+    columns = dict.fromkeys(transitions.RETRIED) | ({} if blameless else dict(result.columns))
+    if result.options:
+        merged = json.loads(call.options or "{}") | json.loads(result.options)
         columns["options"] = json.dumps(merged)
     return columns
 

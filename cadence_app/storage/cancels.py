@@ -9,7 +9,7 @@ from django.db import connections
 from cadence_app.core import clock, events
 from cadence_app.models.states import State
 from cadence_app.storage import on_commit, statements
-from cadence_app.storage.backends import get_backend, public
+from cadence_app.storage.backends import get_backend, project_alias
 from cadence_app.storage.compiled import Row, Update
 from cadence_app.storage.selection import Calls
 
@@ -22,7 +22,7 @@ def by(statement: Update, using: str, **which: Any) -> list[str]:
     rows = statement(using, now=clock.now(), **which)
     if events.has_listeners(KIND) and (cancelled := [row for row in rows if row[-1] == KIND]):
         on_commit.run(
-            connections[using], partial(events.ended, KIND, public(using), cancelled, None)
+            connections[using], partial(events.ended, KIND, project_alias(using), cancelled, None)
         )
     return [row[-1] for row in rows]
 
@@ -41,20 +41,20 @@ def every(calls: Calls) -> int:
     connection, now = connections[calls.db], clock.now()
     if not events.has_listeners(KIND):
         return get_backend(connection).cancel(calls, now)
-    these = calls.model.objects.using(calls.db).filter(finished_at=now, state=KIND)
-    earlier = set(these.values_list("pk", flat=True))  # Under a clock that a test has stopped.
+    cancelled = calls.model.objects.using(calls.db).filter(finished_at=now, state=KIND)
+    earlier = set(cancelled.values_list("pk", flat=True))  # Under a clock that a test has stopped.
     if count := get_backend(connection).cancel(calls, now):
         on_commit.run(
-            connection, lambda: events.ended(KIND, calls.db, _about(these, earlier), None)
+            connection, lambda: events.ended(KIND, calls.db, _event_rows(cancelled, earlier), None)
         )
     return count
 
 
-def _about(calls: Calls, but: set[Any]) -> Iterator[Row]:
+def _event_rows(calls: Calls, exclude: set[Any]) -> Iterator[Row]:
     """Page by page: receivers use the connection in between, so no cursor may stay open."""
     rows = rest = calls.order_by("pk").values_list("pk", "task", "due_at", "attempt")
     while page := list(rest[:PAGE]):
         for pk, task, due_at, attempt in page:
-            if pk not in but:
+            if pk not in exclude:
                 yield str(pk), task, clock.instant(due_at), attempt
         rest = rows.filter(pk__gt=page[-1][0]) if len(page) == PAGE else rows.none()

@@ -43,7 +43,7 @@ class Among(Lookup):
 
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
         column, ids = self.lhs, self.rhs
-        template = get_backend(connection).among if ids.name in LISTS else "{} = %s"
+        template = get_backend(connection).in_ids_sql if ids.name in LISTS else "{} = %s"
         return template.format(compiler.compile(column)[0]), [ids]
 
 

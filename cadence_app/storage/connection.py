@@ -32,7 +32,7 @@ def internal_connection(alias: str) -> Iterator[str]:
             yield alias
         return
     with _lock:
-        connection = _open.get(alias) or _open.setdefault(alias, _private(alias))
+        connection = _open.get(alias) or _open.setdefault(alias, _connect(alias))
         connections[connection.alias] = connection
         try:
             with get_backend(connection).errors():
@@ -51,9 +51,9 @@ def close_internal_connections() -> None:
                 connection.close()
 
 
-def _private(alias: str) -> Connection:
-    public = connections[alias]
-    connection = get_backend(public).private(public)
+def _connect(alias: str) -> Connection:
+    original = connections[alias]
+    connection = get_backend(original).new_internal_connection(original)
     connection.inc_thread_sharing()
     return connection
 

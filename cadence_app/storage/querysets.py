@@ -14,7 +14,7 @@ from cadence_app.core.readonly import require_writable
 from cadence_app.storage import cancels, on_commit, schedule_rows, statements, transitions
 from cadence_app.storage.backends import BACKENDS, Connection, get_backend
 from cadence_app.storage.schedule_rows import ScheduleRow
-from cadence_app.storage.selection import Calls, among, require_supported
+from cadence_app.storage.selection import Calls, require_supported, rows_to_update
 
 REPLAY_TRIES = 10
 REPLAY_BATCH = 5000
@@ -58,7 +58,7 @@ def replay(calls: Calls) -> int:
 
 def _replay(calls: Calls) -> int:
     connection, now, count = connections[calls.db], clock.now(), 0
-    chosen = among(transitions.replay(now), calls)
+    chosen = rows_to_update(transitions.replay(now), calls)
     with transaction.atomic(calls.db):  # Through a pooler, a cursor lasts only for a transaction.
         rows = chosen.order_by("armed_at", "id").values_list("id", "slot").iterator()
         newest = {slot or pk: (pk.hex, slot and slot.hex) for pk, slot in rows}

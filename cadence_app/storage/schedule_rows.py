@@ -116,11 +116,14 @@ CALL_COLUMNS = (
     *(field.name for field in StoredSignature._meta.fields),
     *("overdue", "expires_at", "max_attempts", "backoff"),
 )
-GIVEN = ScheduleRow._fields[
+DEFINITION_COLUMNS = ScheduleRow._fields[
     ScheduleRow._fields.index("task") : ScheduleRow._fields.index("created_at")
 ]
-STANDING = ("state", "reason", "next_at", "wake_at", "busy_since", "ended_at", "seen_at")
-given, timing = attrgetter(*GIVEN), attrgetter("cron", "zone", "every", "intervals")
+STATUS_COLUMNS = ("state", "reason", "next_at", "wake_at", "busy_since", "ended_at", "seen_at")
+definition, timing = (
+    attrgetter(*DEFINITION_COLUMNS),
+    attrgetter("cron", "zone", "every", "intervals"),
+)
 
 
 def to_model(using: str, row: ScheduleRow) -> Schedule:
@@ -140,17 +143,15 @@ def read(connection: Connection, ids: Sequence[str]) -> list[ScheduleRow]:
 
 def lock(connection: Connection, ids: Sequence[str], wait: bool = True) -> list[ScheduleRow]:
     """Unless it may `wait`, it leaves out the rows that another transaction holds."""
-    database = get_backend(connection)
+    backend = get_backend(connection)
     if wait:
-        database.hold_keys(connection, ids)  # As a caller does who cancels one of its calls.
+        backend.hold_keys(connection, ids)  # As a caller does who cancels one of its calls.
     return list(
-        map(
-            ScheduleRow._make, database.rows.lock(connection, TABLE, ScheduleRow._fields, ids, wait)
-        )
+        map(ScheduleRow._make, backend.rows.lock(connection, TABLE, ScheduleRow._fields, ids, wait))
     )
 
 
-def with_free[T](
+def for_unlocked[T](
     connection: Connection, ids: Sequence[str], work: Callable[[Connection, list[ScheduleRow]], T]
 ) -> Iterator[T]:
     """Lock the schedules and work on them, all but those that another transaction is in the way of.
@@ -161,14 +162,14 @@ def with_free[T](
         with get_backend(connection).nowait_atomic(connection):
             result = work(connection, lock(connection, ids, wait=False))
     except Error as error:
-        if not get_backend(connection).is_clash(error):
+        if not get_backend(connection).is_lock_conflict(error):
             raise
     else:
         yield result
         return
     if half := len(ids) // 2:
-        yield from with_free(connection, ids[:half], work)
-        yield from with_free(connection, ids[half:], work)
+        yield from for_unlocked(connection, ids[:half], work)
+        yield from for_unlocked(connection, ids[half:], work)
 
 
 def live(connection: Connection, ids: Sequence[str]) -> list[LiveCall]:
@@ -182,9 +183,9 @@ def write(connection: Connection, rows: Sequence[ScheduleRow], names: Sequence[s
         get_backend(connection).rows.write(connection, TABLE, names, values)
 
 
-def stands(old: ScheduleRow | None, new: ScheduleRow) -> bool:
+def is_unchanged(old: ScheduleRow | None, new: ScheduleRow) -> bool:
     """Storing `new` would change nothing."""
-    return old is not None and old.state != ENDED and given(old) == given(new)
+    return old is not None and old.state != ENDED and definition(old) == definition(new)
 
 
 def put(connection: Connection, old: ScheduleRow | None, new: ScheduleRow) -> ScheduleRow:
@@ -194,7 +195,7 @@ def put(connection: Connection, old: ScheduleRow | None, new: ScheduleRow) -> Sc
     if old is None or old.state == ENDED:
         new = new.starting(new.recurrence().after(now))
     else:
-        new = old if stands(old, new) else _in_place_of(connection, old, new, now)
+        new = old if is_unchanged(old, new) else _in_place_of(connection, old, new, now)
     if new.expires_at is not None and new.expires_at <= now:
         new = new.ended(now, EXPIRED)
     if old is None:
@@ -208,7 +209,7 @@ def _in_place_of(
     connection: Connection, old: ScheduleRow, new: ScheduleRow, now: int
 ) -> ScheduleRow:
     new = new._replace(state=old.state, region=old.region, created_at=old.created_at)
-    due = _take_back(connection, old) or old.next_at
+    due = _cancel_unstarted(connection, old) or old.next_at
     if new.expires_at != old.expires_at:
         statements.expire(connection.alias, at=new.expires_at, slots=[old.id])
     if timing(old) == timing(new):
@@ -223,7 +224,7 @@ def _in_place_of(
     return new.starting(due or new.recurrence().after(now))
 
 
-def _take_back(connection: Connection, old: ScheduleRow) -> int | None:
+def _cancel_unstarted(connection: Connection, old: ScheduleRow) -> int | None:
     """Cancel an occurrence that is armed and has never started, and return its time."""
     for call in live(connection, [old.id]):
         untried = call.id == old.last_id and call.lane == Lane.WAITING and not call.attempt
@@ -241,7 +242,7 @@ def resume(connection: Connection, ids: Sequence[str]) -> list[ScheduleRow]:
     rows, now = lock(connection, ids), clock.now()
     rows = [row._replace(state=ACTIVE) for row in rows if row.state == PAUSED]
     rows = [row.starting(row.recurrence().after(now)) for row in rows]
-    write(connection, rows, STANDING)
+    write(connection, rows, STATUS_COLUMNS)
     return rows
 
 
@@ -253,13 +254,13 @@ def unschedule(connection: Connection, ids: Sequence[str]) -> list[ScheduleRow]:
 
 def stop(connection: Connection, rows: list[ScheduleRow]) -> list[ScheduleRow]:
     """Write them, cancel what they have armed, and let no run of theirs be retried."""
-    write(connection, rows, STANDING)
+    write(connection, rows, STATUS_COLUMNS)
     if rows:
         cancels.by(statements.cancel_slots, connection.alias, slots=[row.id for row in rows])
     return rows
 
 
-def comes_first(connection: Connection, schedule_id: str, retry_at: int) -> bool:
+def next_is_due_by(connection: Connection, schedule_id: str, retry_at: int) -> bool:
     """The next occurrence is due by then, and takes the place of the retry."""
     for row in read(connection, [schedule_id]):
         if row.missed != Missed.CATCH_UP and row.next_at and row.next_at <= retry_at:
@@ -271,14 +272,14 @@ def comes_first(connection: Connection, schedule_id: str, retry_at: int) -> bool
 def refuse(connection: Connection, schedule_id: str, call_id: str, reason: str) -> None:
     """A target's refusal ends a stored schedule, unless that has had new values since."""
 
-    def is_bound(row: ScheduleRow) -> bool:
+    def should_end(row: ScheduleRow) -> bool:
         return row.last_id == call_id and row.state != ENDED and row.declared_at is None
 
     def end(connection: Connection, rows: list[ScheduleRow]) -> list[ScheduleRow]:
-        ended = [row.ended(clock.now(), f"Refused: {reason}") for row in rows if is_bound(row)]
-        write(connection, ended, STANDING)
+        ended = [row.ended(clock.now(), f"Refused: {reason}") for row in rows if should_end(row)]
+        write(connection, ended, STATUS_COLUMNS)
         return rows
 
-    bound = any(map(is_bound, read(connection, [schedule_id])))
-    if bound and not any(list(with_free(connection, [schedule_id], end))):
+    must_end = any(map(should_end, read(connection, [schedule_id])))
+    if must_end and not any(list(for_unlocked(connection, [schedule_id], end))):
         raise OperationalError("Another transaction holds the call's schedule.")

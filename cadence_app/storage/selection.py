@@ -49,7 +49,7 @@ def with_ids(calls: Calls, ids: Any) -> Calls:
     return chosen
 
 
-def among(change: Change, calls: Calls) -> Calls:
+def rows_to_update(change: Change, calls: Calls) -> Calls:
     """The rows to update, with the condition on the updated table itself.
 
     Django would move it into a subquery along with any join, and the database does not check

@@ -12,7 +12,7 @@ from cadence_app.storage.compiled import Among, IdText, Param, Update
 
 ID = IdText("id")
 #: What `events` needs to know of a call that has ended.
-ABOUT = (ID, "task", "due_at", "attempt")
+EVENT_COLUMNS = (ID, "task", "due_at", "attempt")
 
 #: A claim leaves larger payloads to be read one at a time, so that a batch fits in memory.
 INLINE_PAYLOAD = 16_384
@@ -68,12 +68,19 @@ STARTED = _columns(Started, start_by=rules.start_by(first_attempt=1), slot=IdTex
 
 # The caller's side. These wait for locks, as the answer must be the truth.
 
-_LEFT = (*ABOUT, "state")
-cancel_waiting = Update(lambda now, ids: rules.cancel(now).only(Among(ids)), returning=_LEFT)
-cancel_id = Update(lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), returning=_LEFT)
-cancel_slot = Update(lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=_LEFT)
+_CANCEL_COLUMNS = (*EVENT_COLUMNS, "state")
+cancel_waiting = Update(
+    lambda now, ids: rules.cancel(now).only(Among(ids)), returning=_CANCEL_COLUMNS
+)
+cancel_id = Update(
+    lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), returning=_CANCEL_COLUMNS
+)
+cancel_slot = Update(
+    lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=_CANCEL_COLUMNS
+)
 cancel_slots = Update(
-    lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")), returning=_LEFT
+    lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")),
+    returning=_CANCEL_COLUMNS,
 )
 expire = Update(lambda at, slots: rules.expire(at).only(Among(slots, "slot")))
 reschedule_id = Update(lambda due, ids: rules.reschedule(due).only(Among(ids)), returning=["state"])
@@ -129,17 +136,17 @@ bounce = Update(
 )
 drop = Update(
     lambda now, ids: rules.drop(now).only(Among(ids)),
-    returning=ABOUT,
+    returning=EVENT_COLUMNS,
     skip_locked=True,
 )
 reject = Update(
     lambda now, reason, ids, version: rules.reject(now, reason).only(Among(ids), version=version),
-    returning=ABOUT,
+    returning=EVENT_COLUMNS,
     skip_locked=True,
 )
 supersede = Update(
     lambda now, since, reason, ids: rules.supersede(now, since, reason).only(Among(ids)),
-    returning=ABOUT,
+    returning=EVENT_COLUMNS,
     skip_locked=True,
 )
 suspect = Update(
@@ -162,7 +169,7 @@ renew = Update(
 )
 drop_started = Update(
     lambda now, ids, version: rules.drop_started(now).only(Among(ids), version=version),
-    returning=ABOUT,
+    returning=EVENT_COLUMNS,
 )
 finish = Update(
     lambda now, ids, version: rules.succeed(now).only(Among(ids), version=version),

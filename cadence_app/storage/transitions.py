@@ -18,7 +18,7 @@ from cadence_app.models import DelayedCall
 from cadence_app.models.states import REPLAYABLE, Lane, State
 
 INTEGER: Any = BigIntegerField()
-NEVER = Value(2**62, output_field=INTEGER)
+NO_LIMIT = Value(2**62, output_field=INTEGER)
 IS_WAITING = Q(lane=Lane.WAITING)
 IS_RUNNING = Q(lane=Lane.RUNNING)
 IS_LIVE = Q(lane__gte=Lane.WAITING)
@@ -49,7 +49,7 @@ def _either(condition: Q, then: Any, otherwise: Any) -> Case:
 
 def start_by(first_attempt: int = 0) -> Coalesce:
     """The last instant at which a call may start. `overdue` bounds the first start only."""
-    expiry = Coalesce("expires_at", NEVER, output_field=INTEGER)
+    expiry = Coalesce("expires_at", NO_LIMIT, output_field=INTEGER)
     bound = Least(_plus(F("due_at"), F("overdue")), expiry, output_field=INTEGER)
     return Coalesce(_either(Q(attempt=first_attempt), bound, None), expiry, output_field=INTEGER)
 
@@ -84,7 +84,7 @@ REPLACED = [f.name for f in DelayedCall._meta.concrete_fields if f.name not in _
 def replace(new: Callable[[str], Any]) -> Change:
     """Give a waiting call the columns of a `new` one. Over a retry, it begins afresh."""
     armed_at = _either(Q(attempt=0), F("armed_at"), new("armed_at"))
-    limit = _plus(armed_at, Coalesce(new("max_wait"), NEVER, output_field=INTEGER))
+    limit = _plus(armed_at, Coalesce(new("max_wait"), NO_LIMIT, output_field=INTEGER))
     # Never into the past, where `overdue` would count lateness from before this arming.
     limit_or_now = Greatest(limit, new("armed_at"), output_field=INTEGER)
     due = Least(new("due_at"), limit_or_now, output_field=INTEGER)
@@ -103,7 +103,7 @@ def keep_until() -> Case:
 
     That is at once for a retry, and otherwise when it can only be dropped.
     """
-    return _either(Q(attempt=0), start_by(), Value(-NEVER.value, output_field=INTEGER))
+    return _either(Q(attempt=0), start_by(), Value(-NO_LIMIT.value, output_field=INTEGER))
 
 
 def cancel(now: Any) -> Change:

@@ -74,9 +74,9 @@ class Matcher:
         text = tables.format_call(name, signature.args, signature.kwargs)
         task = None if remote else registry.find(name)
         shape = registry.shape(len(signature.args), *signature.kwargs)
-        if task is not None and (misfit := registry.misfit(task, shape)):
+        if task is not None and (binding_error := registry.binding_error(task, shape)):
             raise ValueError(
-                f"{text} does not fit the task: {misfit}. For any arguments, give the task "
+                f"{text} does not fit the task: {binding_error}. For any arguments, give the task "
                 "itself; for any one, mock.ANY."
             )
         self.where(f"of {text}", lambda row: _has_arguments(row, name, signature))

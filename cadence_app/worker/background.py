@@ -64,7 +64,7 @@ class BackgroundThread:
                     event.action(*event.argument)
 
     def _serve(self) -> None:
-        events.hurried.set(True)
+        events.send_in_background.set(True)
         while True:
             self._news.clear()
             with self._working:

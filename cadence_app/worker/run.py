@@ -69,7 +69,7 @@ class Run:
         first = self.calls[0]
         call = None if batched else current.CurrentCall(first.id, first.own_time, first.attempt)
         trail = max((call.trail or "" for call in self.calls), key=len) if batched else first.trail
-        scope = current.scope.set(current.Scope(call, self.task.name, trail))
+        scope = current.running_task.set(current.RunningTask(call, self.task.name, trail))
         run = current_run.set(self)
         leases.hold(self.held)
         try:
@@ -79,7 +79,7 @@ class Run:
         finally:
             leases.release(self.held)
             current_run.reset(run)
-            current.scope.reset(scope)
+            current.running_task.reset(scope)
 
     def _carrying(self, trace: Callable[[], Any], request: dict[str, Any]) -> Any:
         """Within the span and the context that its calls were armed in."""

@@ -140,7 +140,7 @@ def test_an_edit_never_overwrites_what_happened_meanwhile(operator, meanwhile, e
     assert error.split("|")[0] in words(confirm(operator, form, **CRON))
     # As if it had happened after the view's own look.
     with pytest.raises(InvalidCall, match=error):
-        edit.edit(schedule, edit.edition(schedule), missed="drop", overlap="skip", every=DAY)
+        edit.edit(schedule, edit.revision_token(schedule), missed="drop", overlap="skip", every=DAY)
     assert stored() == before
 
 
@@ -154,7 +154,7 @@ def test_a_declared_schedule_can_only_be_paused(operator):
 def test_a_viewer_can_change_no_schedule_even_by_direct_post(viewer):
     active, paused = hourly(), hourly(key="paused")
     paused.pause()
-    before, form = stored(), {"confirmed": 1, "seen": edit.edition(active), **CRON}
+    before, form = stored(), {"confirmed": 1, "seen": edit.revision_token(active), **CRON}
     for verb, schedule in [("pause", active), ("resume", paused), ("end", active)]:
         assert viewer.post(doing(schedule, verb), form).status_code == 403
         viewer.post(SCHEDULES, form | {"action": verb, "_selected_action": schedule.pk})

@@ -189,7 +189,7 @@ def test_a_slow_receiver_does_not_hold_up_the_thread_that_renews_leases(timeline
             ended.set()
 
     def as_the_keeper():
-        events.hurried.set(True)
+        events.send_in_background.set(True)
         timeline.sweep()
 
     signals.call_dropped.connect(slow)

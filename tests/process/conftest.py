@@ -1,6 +1,6 @@
 import pytest
 
-from cadence_app.process import declared, life
+from cadence_app.process import declared, lifecycle
 
 
 @pytest.fixture(autouse=True)
@@ -8,5 +8,5 @@ def _nothing_declared(monkeypatch):
     monkeypatch.setattr(declared, "steps", [])
     monkeypatch.setattr(declared, "loops", [])
     yield
-    life.finish()
-    life.current = None
+    lifecycle.finish()
+    lifecycle.current = None

@@ -10,7 +10,7 @@ from django.utils import translation
 from django.utils.asyncio import async_unsafe
 
 from cadence_app import process
-from cadence_app.process import life
+from cadence_app.process import lifecycle
 from harness.waiting import wait_for
 
 OFTEN = timedelta(milliseconds=5)
@@ -22,7 +22,7 @@ def test_steps_run_in_order_and_then_the_loops():
     process.loop(every=HOUR)(lambda: seen.append("loop"))
     process.before(lambda: seen.append("first"))
     process.before(lambda: seen.append("second"))
-    life.begin("web")
+    lifecycle.begin("web")
     wait_for(lambda: len(seen) == 3, "the loop")
     assert seen == ["first", "second", "loop"]
 
@@ -33,8 +33,8 @@ def test_nothing_runs_after_a_failing_step(caplog):
     process.before(lambda: seen.append("step"))
     process.loop(every=HOUR, final=True)(lambda: seen.append("loop"))
     with pytest.raises(SystemExit, match="3"):
-        life.begin("web")
-    life.finish()
+        lifecycle.begin("web")
+    lifecycle.finish()
     assert seen == []
     assert "ZeroDivisionError" in caplog.text
 
@@ -44,7 +44,7 @@ def test_a_step_may_use_the_orm_although_an_event_loop_is_running():
     process.before(async_unsafe(lambda: seen.append("query")))
 
     async def load():
-        life.begin("web")
+        lifecycle.begin("web")
 
     asyncio.run(load())
     assert seen == ["query"]
@@ -56,7 +56,7 @@ def test_a_loop_goes_on_after_an_exception(caplog, error):
     def fail():
         raise error("no luck")
 
-    life.begin("web")
+    lifecycle.begin("web")
     wait_for(lambda: len(caplog.records) >= 2, "two rounds")
     assert "fail failed." in caplog.records[1].getMessage()
     assert caplog.records[1].exc_info[0] is error
@@ -71,7 +71,7 @@ def test_a_round_inherits_nothing_from_the_one_before():
         left.set("over")
         translation.activate("de")
 
-    life.begin("web")
+    lifecycle.begin("web")
     wait_for(lambda: len(seen) >= 2, "two rounds")
     assert set(seen) == {(None, "en-us")}
 
@@ -85,7 +85,7 @@ def test_rounds_that_a_slow_one_missed_are_not_made_up():
         if len(starts) == 1:
             time.sleep(0.5)
 
-    life.begin("web")
+    lifecycle.begin("web")
     wait_for(lambda: len(starts) >= 7, "seven rounds")
     gaps = [later - earlier for earlier, later in pairwise(starts[:7])]
     assert gaps[0] >= 0.5
@@ -93,14 +93,14 @@ def test_rounds_that_a_slow_one_missed_are_not_made_up():
 
 
 def test_a_loop_declared_after_the_start_begins_at_once():
-    life.begin("web")
+    lifecycle.begin("web")
     ran = threading.Event()
     process.loop(every=timedelta(days=365))(ran.set)
     assert ran.wait(30)
 
 
 def test_a_step_declared_after_the_start_is_refused():
-    life.begin("web")
+    lifecycle.begin("web")
     with pytest.raises(RuntimeError, match=r"Import tests\.process\.test_loops in the ready"):
         process.before(lambda: None)
 
@@ -110,8 +110,8 @@ def test_only_keeps_a_loop_to_one_kind_of_process(kind):
     seen = set()
     for only in ("web", "worker", None):
         process.loop(every=HOUR, final=True, only=only)(lambda only=only: seen.add(only))
-    life.begin(kind)
-    life.finish()
+    lifecycle.begin(kind)
+    lifecycle.finish()
     assert seen == {kind, None}
 
 
@@ -119,16 +119,16 @@ def test_only_a_final_loop_has_a_round_at_shutdown():
     seen = []
     process.loop(every=HOUR, final=True)(lambda: seen.append("final"))
     process.loop(every=HOUR)(lambda: seen.append("plain"))
-    life.begin("web")
+    lifecycle.begin("web")
     wait_for(lambda: len(seen) == 2, "the first rounds")
-    life.finish()
-    life.finish()
+    lifecycle.finish()
+    lifecycle.finish()
     assert seen[2:] == ["final"]
 
 
 def test_a_process_that_declares_nothing_gains_no_thread():
     threads = set(threading.enumerate())
-    life.begin("worker")
+    lifecycle.begin("worker")
     assert set(threading.enumerate()) <= threads
 
 

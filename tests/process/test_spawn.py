@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from cadence_app import process
-from cadence_app.process import life
+from cadence_app.process import lifecycle
 from harness.waiting import wait_for
 from tests.sample.tasks import act, actions
 from tests.support import NOW, arm, row
@@ -16,17 +16,17 @@ from tests.support import NOW, arm, row
 def test_spawn_raises_unless_the_process_is_serving():
     with pytest.raises(process.NotServing, match=r"process\.start\(\)"):
         process.spawn(print)
-    life.begin("web")
-    life.finish()
+    lifecycle.begin("web")
+    lifecycle.finish()
     with pytest.raises(process.NotServing, match="has shut down"):
         process.spawn(print)
 
 
 def test_arguments_are_passed_whatever_their_names():
     seen = {}
-    life.begin("web")
-    process.spawn(seen.update, {"a": 1}, function=2, self=3, taker=4)
-    life.finish()
+    lifecycle.begin("web")
+    process.spawn(seen.update, {"a": 1}, function=2, self=3, api_name=4)
+    lifecycle.finish()
     assert seen == {"a": 1, "function": 2, "self": 3, "taker": 4}
 
 
@@ -39,22 +39,22 @@ def test_async_work_is_awaited_and_can_be_interrupted(caplog):
         process.sleep(math.inf)
         seen.append("slept")
 
-    life.begin("web")
+    lifecycle.begin("web")
     process.spawn(partial(work, "hello"))
-    life.finish()
+    lifecycle.finish()
     assert (seen, caplog.text) == (["hello"], "")
 
 
 def test_a_failure_is_logged_without_the_arguments(caplog):
-    life.begin("web")
+    lifecycle.begin("web")
     process.spawn(partial(divmod, 7654321, 0))
-    life.finish()
+    lifecycle.finish()
     assert caplog.messages == ["a partial failed."]
 
 
 def test_spawned_work_is_limited_and_its_places_come_free(settings):
     settings.CADENCE = {"MAX_SPAWNED": 2}
-    life.begin("web")
+    lifecycle.begin("web")
     done = threading.Event()
     process.spawn(done.wait)
     process.spawn(done.wait)
@@ -76,17 +76,17 @@ def test_shutdown_waits_for_what_spawned_work_spawns():
         except process.Shutdown:
             process.spawn(seen.append, "second")
 
-    life.begin("web")
+    lifecycle.begin("web")
     process.spawn(hand_on)
-    life.finish()
+    lifecycle.finish()
     assert seen == ["second"]
 
 
 def test_sleep_returns_until_the_shutdown_and_then_raises():
     process.sleep(0.001)
-    life.begin("web")
+    lifecycle.begin("web")
     process.sleep(timedelta(milliseconds=1))
-    life.interrupt()
+    lifecycle.interrupt()
     with pytest.raises(process.Shutdown):
         process.sleep(0)
 
@@ -100,8 +100,8 @@ def test_a_bad_duration_is_refused(duration):
 def test_a_call_whose_sleep_is_cut_short_is_retried(timeline):
     actions["a"] = lambda _: process.sleep(0)
     call = arm(act.s("a"), NOW)
-    life.begin("worker")
-    life.interrupt()
+    lifecycle.begin("worker")
+    lifecycle.interrupt()
     timeline.run_due()
     actions["a"] = lambda _: None
     timeline.advance(hours=1)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from cadence_app.core.errors import InvalidCall
-from cadence_app.storage.schedule_rows import ScheduleRow, given
+from cadence_app.storage.schedule_rows import ScheduleRow, definition
 
 
 class Declared(Protocol):
@@ -31,7 +31,7 @@ def rows(rank: int) -> tuple[dict[str, ScheduleRow], list[str]]:
             if declaration.region in (None, rank):
                 row = declaration.row(rank)
                 # A module can be imported twice.
-                if given(found.setdefault(row.id, row)) != given(row):
+                if definition(found.setdefault(row.id, row)) != definition(row):
                     raise InvalidCall(f"Another has the key {row.key!r}. Give each its own key.")
         except InvalidCall as error:
             name = getattr(declaration.task, "name", "a task")

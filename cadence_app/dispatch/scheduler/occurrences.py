@@ -51,7 +51,7 @@ def advance(alias: str, ids: Sequence[str], until: int, claim: bool = False) -> 
     try:
         with internal_connection(alias) as using:
             batches.extend(
-                schedule_rows.with_free(connections[using], ids, partial(Batch, until, claim))
+                schedule_rows.for_unlocked(connections[using], ids, partial(Batch, until, claim))
             )
     finally:
         for batch in batches:
@@ -105,7 +105,7 @@ class Batch:
             database.insert_many(connection, calls, None, None)
         if self._moves:
             database.rows.write(connection, schedule_rows.TABLE, MOVED, self._moves)
-        schedule_rows.write(connection, self._ended, schedule_rows.STANDING)
+        schedule_rows.write(connection, self._ended, schedule_rows.STATUS_COLUMNS)
 
     def _clear_the_way(self, live: list[LiveCall], rows: list[ScheduleRow]) -> list[LiveCall]:
         """End the waiting calls that should not hold up the next, and return what is still live."""

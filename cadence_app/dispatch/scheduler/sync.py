@@ -83,11 +83,11 @@ def _follow_the_code(alias: str, rank: int) -> None:
         for each in ids:
             if _is_behind(known.get(each), wanted.get(each), now):
                 settle = partial(_settle, known.get(each), wanted.get(each))
-                list(schedule_rows.with_free(connection, [each], settle))
+                list(schedule_rows.for_unlocked(connection, [each], settle))
 
 
 def _is_behind(old: ScheduleRow | None, new: ScheduleRow | None, now: int) -> bool:
-    if old is None or new is None or not schedule_rows.stands(old, new):
+    if old is None or new is None or not schedule_rows.is_unchanged(old, new):
         return True
     return abs(now - (old.seen_at or 0)) >= EVERY
 
@@ -105,7 +105,7 @@ def _settle(
         if old and old.state != schedule_rows.ENDED and _is_forgotten(old, now):
             schedule_rows.stop(connection, [old.ended(now, "It is no longer declared.")])
             log.info("The schedule %r is no longer declared, and has ended.", old.key)
-    elif old and schedule_rows.stands(old, new):
+    elif old and schedule_rows.is_unchanged(old, new):
         schedule_rows.write(connection, [old._replace(seen_at=now)], ["seen_at"])
     elif old is None or old.state == schedule_rows.ENDED or _yields(old, now):
         if old and old.state == schedule_rows.ENDED and (new.expires_at or NEVER) <= now:

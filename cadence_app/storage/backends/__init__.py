@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 Connection = BaseDatabaseWrapper
 
 #: Ends the alias of a worker's own connection.
-PRIVATE = ":cadence"
+INTERNAL_SUFFIX = ":cadence"
 
 #: By Django's `vendor`. Loaded on first use, as each may need its own driver.
 BACKENDS = {
-    "mongodb": "mongodb.store:MongoDB",
-    "mysql": "mysql.store:MySQL",
+    "mongodb": "mongodb.backend:MongoDB",
+    "mysql": "mysql.backend:MySQL",
     "postgresql": "postgresql:PostgreSQL",
     "sqlite": "sqlite:SQLite",
 }
@@ -25,13 +25,13 @@ BACKENDS = {
 
 @cache
 def _load(vendor: str) -> Backend:
-    made: Backend = resolve_name(f"{__name__}.{BACKENDS[vendor]}")()
-    return made
+    backend: Backend = resolve_name(f"{__name__}.{BACKENDS[vendor]}")()
+    return backend
 
 
 def get_backend(connection: Connection) -> Backend:
     return _load(connection.vendor)
 
 
-def public(using: str) -> str:
-    return using.removesuffix(PRIVATE)
+def project_alias(using: str) -> str:
+    return using.removesuffix(INTERNAL_SUFFIX)

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from django.db import Error, IntegrityError
 from django.db.models import Q
 
-from cadence_app.storage.backends import PRIVATE, Connection
+from cadence_app.storage.backends import INTERNAL_SUFFIX, Connection
 from cadence_app.storage.backends.rows import Rows
 from cadence_app.storage.compiled import Row, Update, Values
 from cadence_app.storage.inserts import Groups, NewCall, OnConflict, Submit
@@ -27,7 +27,7 @@ class Bulk(Protocol):
 
 class Backend(ABC):
     #: SQL for "the column is among these ids", and for a UUID column as text with its dashes.
-    among: str
+    in_ids_sql: str
     id_text: str
     #: Arguments for `select_for_update` within `nowait`.
     nowait_options: dict[str, Any] = {}
@@ -112,7 +112,7 @@ class Backend(ABC):
         """An `nowait` block that is a transaction on every database."""
         return self.nowait(connection)
 
-    def is_clash(self, error: Error) -> bool:
+    def is_lock_conflict(self, error: Error) -> bool:
         """`nowait_atomic` failed only because another transaction was in the way of some row."""
         return isinstance(error, IntegrityError)
 
@@ -139,13 +139,13 @@ class Backend(ABC):
         """It has the table, and is not a copy that cannot be written."""
 
     @abstractmethod
-    def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
+    def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         """OPTIONS for a worker's own connection."""
 
-    def private(self, public: Connection) -> Connection:
-        options = self.private_options(public.settings_dict["OPTIONS"])
+    def new_internal_connection(self, original: Connection) -> Connection:
+        options = self.internal_options(original.settings_dict["OPTIONS"])
         own = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_MAX_AGE": None}
-        return type(public)(public.settings_dict | own, public.alias + PRIVATE)
+        return type(original)(original.settings_dict | own, original.alias + INTERNAL_SUFFIX)
 
     def errors(self) -> AbstractContextManager[None]:
         """A block that raises only Django's database errors, and not the driver's."""

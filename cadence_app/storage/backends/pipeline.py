@@ -22,11 +22,11 @@ class Pipeline:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-insert")
         self._in_flight: Future[Any] | None = None
         self._savepoints = list(connection.savepoint_ids)
-        self._witnesses: list[Callable[[], None]] = []
+        self._marker_hooks: list[Callable[[], None]] = []
 
     def __enter__(self) -> Self:
         self.connection.inc_thread_sharing()
-        self.connection.execute_wrappers.append(self._in_turn)
+        self.connection.execute_wrappers.append(self._wait_then_execute)
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -36,15 +36,15 @@ class Pipeline:
                 self.wait()
                 self._check_savepoints()
         finally:
-            self.connection.execute_wrappers.remove(self._in_turn)
+            self.connection.execute_wrappers.remove(self._wait_then_execute)
             self.connection.dec_thread_sharing()
 
     def write(self, groups: Groups, last: bool) -> None:
         insert_groups(self.connection.alias, groups, None if last else self._submit)
         # Inside an input's own savepoint, the input could roll the chunk back.
         if self.connection.savepoint_ids != self._savepoints:
-            self._witnesses.append(lambda: None)
-            self.connection.on_commit(self._witnesses[-1])
+            self._marker_hooks.append(lambda: None)
+            self.connection.on_commit(self._marker_hooks[-1])
 
     def _submit(self, text: str, params: Sequence[Any]) -> None:
         self.wait()
@@ -58,13 +58,13 @@ class Pipeline:
 
     def _check_savepoints(self) -> None:
         # Django discards the hooks of a savepoint that is rolled back.
-        if not {hook[1] for hook in self.connection.run_on_commit}.issuperset(self._witnesses):
+        if not {hook[1] for hook in self.connection.run_on_commit}.issuperset(self._marker_hooks):
             raise TransactionManagementError(
                 "The input rolled back an atomic block in which it had yielded, and so undid "
                 "other calls too. Nothing was armed. Yield outside the block."
             )
 
-    def _in_turn(self, run: Callable[..., Any], *arguments: Any) -> Any:
+    def _wait_then_execute(self, run: Callable[..., Any], *arguments: Any) -> Any:
         if get_ident() == self._caller:
             self.wait()
         return run(*arguments)

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import Error, transaction
 
 from cadence_app.storage.backends import Connection, prepared, sql
-from cadence_app.storage.backends.returning import Returning, about_one
+from cadence_app.storage.backends.returning import ReturningBackend, is_single_call
 from cadence_app.storage.backends.rows import PostgreSQLRows
 from cadence_app.storage.compiled import Row, Update, Values
 from cadence_app.storage.inserts import FIELDS, is_constant
@@ -15,8 +15,8 @@ from cadence_app.storage.inserts import FIELDS, is_constant
 LOCK_NOT_AVAILABLE = "55P03"
 
 
-class PostgreSQL(Returning):
-    among = "{} = ANY(%s::uuid[])"
+class PostgreSQL(ReturningBackend):
+    in_ids_sql = "{} = ANY(%s::uuid[])"
     id_text = "{}::text"
     count_changed = "WITH changed AS ({} RETURNING state) SELECT count(*) FROM changed WHERE {}"
     clock = "EXTRACT(EPOCH FROM clock_timestamp())"
@@ -52,7 +52,7 @@ class PostgreSQL(Returning):
         first: Update,
         given: Values,
     ) -> tuple[list[Row], int | None]:
-        one_first, one = about_one(given), about_one(values)
+        one_first, one = is_single_call(given), is_single_call(values)
         head, tail = first.compiled(connection, one_first), statement.compiled(connection, one)
         text = f"WITH head AS ({head.text}) {tail.text}, (SELECT count(*) FROM head)"
         params = self.bind(head, given) + self.bind(tail, values)
@@ -71,12 +71,12 @@ class PostgreSQL(Returning):
                 self.execute(connection, "SET LOCAL lock_timeout = '100ms'", fetch=False)
             yield
 
-    def is_clash(self, error: Error) -> bool:
+    def is_lock_conflict(self, error: Error) -> bool:
         cause = error.__cause__  # psycopg 2 has the second name for it.
         code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-        return code == LOCK_NOT_AVAILABLE or super().is_clash(error)
+        return code == LOCK_NOT_AVAILABLE or super().is_lock_conflict(error)
 
-    def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
+    def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         # Celery closes Django's pool after each task. Conditional updates rely on READ COMMITTED.
         kept = {k: v for k, v in options.items() if k not in ("pool", "isolation_level")}
         return {"connect_timeout": 5, "tcp_user_timeout": 15_000} | kept

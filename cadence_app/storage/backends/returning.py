@@ -15,11 +15,11 @@ from cadence_app.storage.backends import Connection, sql
 from cadence_app.storage.backends.sql import Sql, SqlBackend
 from cadence_app.storage.compiled import IdText, Row, Update, Values
 from cadence_app.storage.inserts import SURVIVOR, Incoming, NewCall, OnConflict, Submit
-from cadence_app.storage.selection import Calls, among
+from cadence_app.storage.selection import Calls, rows_to_update
 from cadence_app.storage.transitions import Change
 
 
-def about_one(values: Values) -> bool:
+def is_single_call(values: Values) -> bool:
     return len(values["ids"]) == 1 if "ids" in values else "slot" in values
 
 
@@ -35,7 +35,7 @@ def _on_conflict(using: str, on_conflict: OnConflict, *returning: Any) -> str:
     return text
 
 
-class Returning(SqlBackend):
+class ReturningBackend(SqlBackend):
     #: Given an UPDATE and a condition: numbers that add up to the changed rows that now meet it.
     count_changed: str
 
@@ -63,7 +63,7 @@ class Returning(SqlBackend):
         )
 
     def update(self, connection: Connection, statement: Update, values: Values) -> list[Row]:
-        one = about_one(values)
+        one = is_single_call(values)
         compiled = statement.compiled(connection, one)
         return self.execute(connection, compiled.text, self.bind(compiled, values), hot=one)
 
@@ -102,11 +102,11 @@ class Returning(SqlBackend):
         return [row[1:] for row in rows if row[0] > 1]
 
     def apply(self, change: Change, calls: Calls) -> int:
-        return among(change, calls).update(**change.set)
+        return rows_to_update(change, calls).update(**change.set)
 
     def cancel(self, calls: Calls, now: int) -> int:
         change = transitions.cancel_or_halt(now)
-        query: Any = among(change, calls).query.chain(UpdateQuery)
+        query: Any = rows_to_update(change, calls).query.chain(UpdateQuery)
         query.add_update_values(change.set)
         query.clear_select_clause()
         try:

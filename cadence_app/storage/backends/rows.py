@@ -58,7 +58,7 @@ class Rows(ABC):
     def delete(self, connection: Connection, table: str, ids: Sequence[str]) -> None: ...
 
 
-def _sql(connection: Connection) -> Any:
+def _sql_backend(connection: Connection) -> Any:
     return get_backend(connection)
 
 
@@ -70,7 +70,7 @@ def _quoted(connection: Connection, name: str) -> str:
 def _select(rows: SqlRows, using: str, table: str, names: tuple[str, ...], by: str) -> str:
     connection = connections[using]
     shown = [(rows.hex if n in UUIDS else "{}").format(_quoted(connection, n)) for n in names]
-    where = (rows.among or _sql(connection).among).format(column(by))
+    where = (rows.in_ids_sql or _sql_backend(connection).in_ids_sql).format(column(by))
     rest = f"{rows.by_id} WHERE {where}" if by == "id" else f"WHERE {where} AND lane >= 1"
     return f"SELECT {', '.join(shown)} FROM {table} {rest}"
 
@@ -79,7 +79,7 @@ class SqlRows(Rows):
     hex = "{}"
     by_id = ""
     #: In place of the store's own test for being one of the ids.
-    among = ""
+    in_ids_sql = ""
 
     def read(
         self,
@@ -90,8 +90,8 @@ class SqlRows(Rows):
         by: str = "id",
         tail: str = "",
     ) -> list[Row]:
-        text, database = _select(self, connection.alias, table, names, by), _sql(connection)
-        return list(database.execute(connection, text + tail, [database.ids(ids)], len(ids) == 1))
+        text, backend = _select(self, connection.alias, table, names, by), _sql_backend(connection)
+        return list(backend.execute(connection, text + tail, [backend.ids(ids)], len(ids) == 1))
 
     def lock(
         self,
@@ -107,7 +107,9 @@ class SqlRows(Rows):
     def add(self, connection: Connection, table: str, columns: Mapping[str, Any]) -> None:
         given = {_quoted(connection, n): v for n, v in columns.items() if v is not None}
         text = f"INSERT INTO {table} ({', '.join(given)}) VALUES ({', '.join(['%s'] * len(given))})"
-        _sql(connection).execute(connection, text, list(given.values()), hot=True, fetch=False)
+        _sql_backend(connection).execute(
+            connection, text, list(given.values()), hot=True, fetch=False
+        )
 
     def write(
         self, connection: Connection, table: str, names: Sequence[str], rows: Sequence[Row]
@@ -136,14 +138,16 @@ class SQLiteRows(SqlRows):
         wait: bool,
     ) -> list[Row]:
         # A transaction that has read first fails at once, where it would have to wait to write.
-        _sql(connection).execute(connection, f"DELETE FROM {table} WHERE false", fetch=False)
+        _sql_backend(connection).execute(
+            connection, f"DELETE FROM {table} WHERE false", fetch=False
+        )
         return self.read(connection, table, names, ids)
 
 
 class PostgreSQLRows(SqlRows):
     hex = "replace({}::text, '-', '')"
     # A planner that can count the ids weighs each, and may scan 60,000 rows for every thousand.
-    among = "{} = ANY((SELECT %s::uuid[])::uuid[])"
+    in_ids_sql = "{} = ANY((SELECT %s::uuid[])::uuid[])"
 
     def write(
         self, connection: Connection, table: str, names: Sequence[str], rows: Sequence[Row]
@@ -165,6 +169,6 @@ class PostgreSQLRows(SqlRows):
         )
         text = f"UPDATE {table} SET {', '.join(sets)} FROM (SELECT {given}) AS given"
         lists = [json.dumps(values, ensure_ascii=False) for _, values in varying.values()]
-        _sql(connection).execute(
+        _sql_backend(connection).execute(
             connection, f"{text} WHERE {table}._id = given._id", [*constants, *lists], fetch=False
         )

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cadence_app.storage.backends import Connection, sql
-from cadence_app.storage.backends.returning import Returning
+from cadence_app.storage.backends.returning import ReturningBackend
 from cadence_app.storage.backends.rows import SQLiteRows
 from cadence_app.storage.inserts import is_constant
 
 
-class SQLite(Returning):
-    among = "{} IN (SELECT value FROM json_each(%s))"
+class SQLite(ReturningBackend):
+    in_ids_sql = "{} IN (SELECT value FROM json_each(%s))"
     id_text = " || '-' || ".join(
         f"substr({{0}}, {part})" for part in ("1, 8", "9, 4", "13, 4", "17, 4", "21")
     )
@@ -43,5 +43,5 @@ class SQLite(Returning):
         # Without a WHERE, SQLite would read a following ON CONFLICT as part of a join.
         return f"SELECT {', '.join(outputs)} FROM json_each(%s) WHERE true", [*constants, rows]
 
-    def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
+    def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"timeout": 1, "transaction_mode": "IMMEDIATE"}

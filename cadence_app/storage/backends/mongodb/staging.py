@@ -23,7 +23,7 @@ from cadence_app.storage.inserts import DEFAULTS, Groups, by_column, insert_grou
 
 COLLECTION = "cadence_app_staged"
 #: How long an input may take over one chunk, before what it has set aside is thrown away.
-SILENCE = 86_400 * clock.SECOND
+MAX_IDLE = 86_400 * clock.SECOND
 
 
 def _pack(groups: Groups) -> bytes:
@@ -47,7 +47,7 @@ def _unpack(packed: bytes) -> Groups:
     return groups
 
 
-class GivenUp(OperationalError):
+class StagingAbandoned(OperationalError):
     pass
 
 
@@ -70,7 +70,7 @@ class Staged:
         """Show that the caller is alive, unless a sweep has given up on it."""
         update = {"$set": {"at": clock.now(), **fields}}
         if not self.documents.update_one({"_id": self.name, "lost": None}, update).matched_count:
-            raise GivenUp("The input paused for over a day. Nothing was armed.")
+            raise StagingAbandoned("The input paused for over a day. Nothing was armed.")
 
     def move_one(self) -> bool:
         """Within a transaction. False if none is left."""
@@ -95,7 +95,7 @@ def take_over(connection: Any) -> bool:
     now = clock.now()
     left = [
         {"committed": True, "at": {"$lt": now - conf().lease}},
-        {"committed": False, "at": {"$lt": now - SILENCE}},
+        {"committed": False, "at": {"$lt": now - MAX_IDLE}},
     ]
     if (found := connection.database[COLLECTION].find_one({"$or": left})) is None:
         return False
@@ -132,10 +132,10 @@ class OwnBulk:
         try:
             self.staged.note(committed=True)
             while sessions.atomically(self.connection, self.staged.move_one):
-                with suppress(GivenUp):  # A sweep has helped, and moved the last.
+                with suppress(StagingAbandoned):  # A sweep has helped, and moved the last.
                     self.staged.note()
         except BaseException as error:
-            if not isinstance(error, GivenUp):
+            if not isinstance(error, StagingAbandoned):
                 error.add_note("The calls may be committed. If so, a sweep will store them all.")
             raise
 

@@ -66,7 +66,7 @@ def _change_one(write: Write, steps: Steps, ids: Sequence[str]) -> Iterable[Docu
 
 def _change_many(write: Write, steps: Steps, ids: Sequence[str]) -> Any:
     connection, token = write.connection, {write.token_field: ObjectId()}
-    write = write.leaving(token)
+    write = write.with_token(token)
     while True:
         try:
             write.many(_with_free_lane(connection, steps, ids))

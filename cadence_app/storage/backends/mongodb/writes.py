@@ -19,8 +19,8 @@ from cadence_app.storage.backends.mongodb.mql import Document
 from cadence_app.storage.backends.mongodb.sessions import DUPLICATE
 
 COLLECTION = DelayedCall._meta.db_table
-PATIENCE_MS = 25
-PATIENCE_MS_EACH = 0.25
+TIMEOUT_MS = 25
+TIMEOUT_MS_PER_ID = 0.25
 OUT_OF_TIME = 50
 
 
@@ -34,7 +34,7 @@ class Write:
     #: Each new state has its own, so that a later change does not hide this one.
     token_field: str = "_to_any"
 
-    def leaving(self, token: Document) -> Write:
+    def with_token(self, token: Document) -> Write:
         """One that also sets a token, and so changes no document twice if it is run again."""
         changes: Any = self.changes
         if isinstance(changes, list):
@@ -60,33 +60,33 @@ class Write:
             return [document] if document else []
         token = {self.token_field: ObjectId()}
         command: Document = {"findAndModify": COLLECTION, "query": where, "hint": hint}
-        command |= {"update": self.leaving(token).changes, "new": True, "fields": fields}
-        patience = PATIENCE_MS
+        command |= {"update": self.with_token(token).changes, "new": True, "fields": fields}
+        timeout_ms = TIMEOUT_MS
         while True:
             try:
-                answer = self._run(command, patience)
+                answer = self._run(command, timeout_ms)
                 if (document := answer["value"]) and "writeConcernError" in answer:
                     # The wait that followed may have been on a server that crashed and forgot it.
                     same = {"_id": call_id, **token}
                     return [document] if self.connection.database[COLLECTION].find_one(same) else []
                 return [document] if document else []
             except ExecutionTimeout:
-                if not self._free([str(call_id)]):
+                if not self._unlocked([str(call_id)]):
                     return []
-                patience *= 4
+                timeout_ms *= 4
 
     def many(self, ids: Sequence[str]) -> int:
         """Returns how many were changed, leaving out any of a try that ran out of time."""
-        patience = PATIENCE_MS + int(PATIENCE_MS_EACH * len(ids))
+        timeout_ms = TIMEOUT_MS + int(TIMEOUT_MS_PER_ID * len(ids))
         interrupted = False
         # After an interruption even an empty write counts, as it waits for the write concern.
         while ids or interrupted:
             try:
-                return int(self._run(self._command(ids), patience)["n"])
+                return int(self._run(self._command(ids), timeout_ms)["n"])
             except ExecutionTimeout:
                 if self._must_wait():
                     raise
-                ids, patience, interrupted = self._free(ids), patience * 4, True
+                ids, timeout_ms, interrupted = self._unlocked(ids), timeout_ms * 4, True
         return 0
 
     def everywhere(self) -> int:
@@ -104,13 +104,13 @@ class Write:
         update = self._choice(ids) | {"u": self.changes, "multi": True}
         return {"update": COLLECTION, "updates": [update]}
 
-    def _run(self, command: Document, patience: int) -> Document:
+    def _run(self, command: Document, timeout_ms: int) -> Document:
         database, session = self.connection.database, sessions.current(self.connection)
         concern = database.write_concern.document
         if concern and not session:
             command = command | {"writeConcern": concern}
-        if not self._must_wait() and patience:
-            command = command | {"maxTimeMS": patience}
+        if not self._must_wait() and timeout_ms:
+            command = command | {"maxTimeMS": timeout_ms}
         answer = _checked(database.command(command, session=session))
         if trouble := answer.get("writeConcernError"):
             if trouble["code"] != OUT_OF_TIME or "maxTimeMS" not in command:
@@ -119,7 +119,7 @@ class Write:
             self._run(self._command([]), 0)
         return answer
 
-    def _free(self, ids: Sequence[str]) -> list[str]:
+    def _unlocked(self, ids: Sequence[str]) -> list[str]:
         database = self.connection.database
         with database.client.start_session() as session:  # Leaving it aborts the transaction.
             session.start_transaction()
@@ -130,7 +130,7 @@ class Write:
                 if not sessions.is_transient(error) and error.code != DUPLICATE:
                     raise
         half = len(ids) // 2
-        return self._free(ids[:half]) + self._free(ids[half:]) if half else []
+        return self._unlocked(ids[:half]) + self._unlocked(ids[half:]) if half else []
 
 
 class Delete(Write):

@@ -25,7 +25,7 @@ def _replacing(using: str) -> str:
 
 
 def add(
-    store: SqlBackend,
+    backend: SqlBackend,
     connection: Connection,
     calls: Sequence[NewCall],
     submit: Submit,
@@ -49,7 +49,7 @@ def add(
     rows = sql.as_json(list(zip(*varying, strict=True)) or [[]])
     if len(rows) > PACKET:
         for half in batched(calls, (len(calls) + 1) // 2):
-            add(store, connection, half, submit, replacing)
+            add(backend, connection, half, submit, replacing)
         return
     given = f"JSON_TABLE(%s, '$[*]' COLUMNS ({', '.join(types)})) AS given"
     select = f"SELECT {', '.join(outputs)} FROM {given}"
@@ -59,19 +59,19 @@ def add(
     if submit:
         submit(text, params)
     else:
-        store.execute(connection, text, params)
+        backend.execute(connection, text, params)
 
 
 def add_or_replace(
-    store: SqlBackend, connection: Connection, calls: Sequence[NewCall], submit: Submit
+    backend: SqlBackend, connection: Connection, calls: Sequence[NewCall], submit: Submit
 ) -> None:
     name, waiting = sql.table(connection), f"lane = {Lane.WAITING:d}"
     find = f"SELECT _id FROM {name} WHERE slot IN %s AND {waiting}"
     lock = f"SELECT slot, _id FROM {name} {BY_ID} WHERE _id IN %s AND {waiting} FOR UPDATE"
     taken: dict[str | None, str] = {}
     for some in batched(calls, IDS):
-        if found := store.execute(connection, find, [tuple(call["slot"] for call in some)]):
-            taken.update(store.execute(connection, lock, [tuple(row[0] for row in found)]))
+        if found := backend.execute(connection, find, [tuple(call["slot"] for call in some)]):
+            taken.update(backend.execute(connection, lock, [tuple(row[0] for row in found)]))
     # Given the id of the call that it replaces, a new one clashes on the primary key.
     calls = [new | {"id": taken[new["slot"]]} if new["slot"] in taken else new for new in calls]
-    add(store, connection, calls, submit, replacing=bool(taken))
+    add(backend, connection, calls, submit, replacing=bool(taken))

@@ -18,73 +18,73 @@ from cadence_app.storage.backends.sql import SqlBackend
 TABLE = "cadence_app_keylock"
 LOCK = f"SELECT 1 FROM {TABLE} WHERE slot = %s FOR UPDATE"
 #: InnoDB's default for innodb_lock_wait_timeout.
-GATE_SECONDS = 50
+NAMED_LOCK_SECONDS = 50
 
 
 def hold_if_known(
-    store: SqlBackend, connection: Connection, slots: Iterable[str | None], wait: bool = True
+    backend: SqlBackend, connection: Connection, slots: Iterable[str | None], wait: bool = True
 ) -> None:
     """A caller takes a key before its calls, or it could not go on to arm that key."""
     text = f"SELECT 1 FROM {TABLE} FORCE INDEX (PRIMARY) WHERE slot IN %s FOR UPDATE"
     text += "" if wait else " NOWAIT"
     for some in batched(sorted(set(filter(None, slots))), IDS):
-        store.execute(connection, text, [tuple(some)])
+        backend.execute(connection, text, [tuple(some)])
 
 
-def hold(store: SqlBackend, connection: Connection, slots: Sequence[str], wait: bool) -> None:
+def hold(backend: SqlBackend, connection: Connection, slots: Sequence[str], wait: bool) -> None:
     """Until the transaction ends. Unless it may `wait`, it raises if another has the lock."""
     if len(slots) == 1:
-        _hold_one(store, connection, slots[0], wait)
+        _hold_one(backend, connection, slots[0], wait)
     elif slots:
         if not wait:
-            hold_if_known(store, connection, slots, wait)
-        _create(store, connection, sorted(slots))
+            hold_if_known(backend, connection, slots, wait)
+        _create(backend, connection, sorted(slots))
 
 
-def _hold_one(store: SqlBackend, connection: Connection, slot: str, wait: bool) -> None:
+def _hold_one(backend: SqlBackend, connection: Connection, slot: str, wait: bool) -> None:
     """Two INSERTs that wait for a third's new row deadlock if it is rolled back.
 
     So all wait in the SELECT, and a named lock, which nobody waits for, lets one insert at a time.
     """
-    gate = f"cadence:{slot}"
+    named_lock = f"cadence:{slot}"
     ask = f"SELECT IF(EXISTS({LOCK}{'' if wait else ' NOWAIT'}), 'held', GET_LOCK(%s, 0))"
-    deadline = time.monotonic() + GATE_SECONDS
+    deadline = time.monotonic() + NAMED_LOCK_SECONDS
     while time.monotonic() < deadline:
         answer = None
         try:
-            if (answer := store.execute(connection, ask, [slot, gate])[0][0]) == "1":
-                _create(store, connection, [slot])
+            if (answer := backend.execute(connection, ask, [slot, named_lock])[0][0]) == "1":
+                _create(backend, connection, [slot])
             if answer in ("held", "1"):
                 return
         finally:
             if answer not in ("held", "0"):  # A signal may have come before the answer was read.
-                _release(connection, gate)
+                _release(connection, named_lock)
         time.sleep(0.001)
     raise OperationalError("Another connection has been arming this key for too long.")
 
 
-def _release(connection: Connection, gate: str) -> None:
+def _release(connection: Connection, named_lock: str) -> None:
     try:
         # Past Django's wrapper, which refuses all work in a transaction that has failed.
         with connection.wrap_database_errors, connection.connection.cursor() as cursor:
-            cursor.execute("DO RELEASE_LOCK(%s)", [gate])
+            cursor.execute("DO RELEASE_LOCK(%s)", [named_lock])
     except Error:
         connection.close()
 
 
-def _create(store: SqlBackend, connection: Connection, slots: Sequence[str]) -> None:
+def _create(backend: SqlBackend, connection: Connection, slots: Sequence[str]) -> None:
     rows = ", ".join(["(%s)"] * len(slots))
     text = f"INSERT INTO {TABLE} VALUES {rows} ON DUPLICATE KEY UPDATE slot = slot"
-    store.execute(connection, text, slots)
+    backend.execute(connection, text, slots)
 
 
-def forget(store: SqlBackend, connection: Connection, slots: Collection[str]) -> None:
+def forget(backend: SqlBackend, connection: Connection, slots: Collection[str]) -> None:
     """Delete the locks of those keys that have no call left."""
     if slots:
         used = f"SELECT DISTINCT slot FROM {sql.table(connection)} WHERE slot IN %s"
-        slots = set(slots) - {row[0] for row in store.execute(connection, used, [tuple(slots)])}
+        slots = set(slots) - {row[0] for row in backend.execute(connection, used, [tuple(slots)])}
     lock = f"SELECT slot FROM {TABLE} WHERE slot IN %s FOR UPDATE SKIP LOCKED"
-    if slots and (free := store.execute(connection, lock, [tuple(slots)])):
+    if slots and (free := backend.execute(connection, lock, [tuple(slots)])):
         # By primary key, or on a small table it would scan, and wait for the rows it skipped.
         delete = f"DELETE {TABLE} FROM {TABLE} FORCE INDEX (PRIMARY) WHERE slot IN %s"
-        store.execute(connection, delete, [tuple(row[0] for row in free)])
+        backend.execute(connection, delete, [tuple(row[0] for row in free)])

@@ -39,7 +39,7 @@ def _numbered(text: str) -> Sql:
     return Sql(named.sub("%s", text), tuple(named.findall(text)))
 
 
-def _afterwards(connection: Connection, change: Change, returning: Sequence[Any]) -> str:
+def _returning_sql(connection: Connection, change: Change, returning: Sequence[Any]) -> str:
     """SQL for `returning`, in which each column that is changed stands for its new value."""
     new = {
         name: _named(sql.assignments(connection, {name: value})).partition(" = ")[2]
@@ -59,7 +59,7 @@ def steps_of(connection: Connection, statement: Update) -> Steps:
     if statement.limited:
         find += " ORDER BY wake_at LIMIT %(limit)s OFFSET %(skip)s"
     chosen = change if "ids" in where.names else change.only(Among(Param("ids")))
-    columns = _afterwards(connection, change, statement.returning)
+    columns = _returning_sql(connection, change, statement.returning)
     lock = f"SELECT _id, {columns} FROM {name} {BY_ID}"
     lock += f" WHERE {_named(sql.condition(connection, chosen))} FOR UPDATE"
     lock += " SKIP LOCKED" if statement.skip_locked else ""

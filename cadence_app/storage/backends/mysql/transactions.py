@@ -8,7 +8,7 @@ from django.db import Error, transaction
 
 
 @contextmanager
-def together(connection: Any) -> Iterator[None]:
+def ensure_transaction(connection: Any) -> Iterator[None]:
     """`atomic` takes a round trip more, to turn autocommit off and on."""
     if getattr(connection, "cadence_begun", False):
         yield

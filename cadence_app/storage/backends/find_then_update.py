@@ -12,7 +12,7 @@ from cadence_app.storage.inserts import SURVIVOR, NewCall, OnConflict, Submit
 _SURVIVOR = (*SURVIVOR, transitions.keep_until())
 
 #: What a new call does to the one that waits under its key. Each takes the new call's columns.
-CLASH = {
+ON_CONFLICT = {
     "replace": Update(
         lambda slot: transitions.replace(Param).only(slot=slot), returning=_SURVIVOR, one_row=True
     ),
@@ -26,7 +26,7 @@ KEEP_MANY = Update(
 )
 
 
-class Stepwise(Backend):
+class FindThenUpdateBackend(Backend):
     @abstractmethod
     def candidates(
         self, connection: Connection, statement: Update, values: Values, skip: int, limit: int

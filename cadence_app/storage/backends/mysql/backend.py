@@ -11,27 +11,27 @@ from django.db import Error, transaction
 from cadence_app.models.states import Lane
 from cadence_app.storage import transitions
 from cadence_app.storage.backends import Connection, sql
+from cadence_app.storage.backends.find_then_update import ON_CONFLICT, FindThenUpdateBackend
 from cadence_app.storage.backends.mysql import bulk, keylocks, querysets
 from cadence_app.storage.backends.mysql.steps import BY_ID, IDS, steps_of
-from cadence_app.storage.backends.mysql.transactions import together
+from cadence_app.storage.backends.mysql.transactions import ensure_transaction
 from cadence_app.storage.backends.rows import MySQLRows
 from cadence_app.storage.backends.sql import Sql, SqlBackend
-from cadence_app.storage.backends.stepwise import CLASH, Stepwise
 from cadence_app.storage.compiled import Row, Update, Values
 from cadence_app.storage.inserts import NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls
 from cadence_app.storage.transitions import Change
 
 #: How MariaDB and MySQL answer NOWAIT, and a deadlock.
-CLASHES = (1205, 3572, 1213)
+LOCK_CONFLICTS = (1205, 3572, 1213)
 ISOLATION = (
     "Calls need MySQL's READ COMMITTED, which is Django's default.",
     'Remove "isolation_level" from the OPTIONS of the database.',
 )
 
 
-class MySQL(Stepwise, SqlBackend):
-    among = "{} IN %s"
+class MySQL(FindThenUpdateBackend, SqlBackend):
+    in_ids_sql = "{} IN %s"
     id_text = "INSERT(INSERT(INSERT(INSERT({}, 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-')"
     clock = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
     is_replica = "CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF')"
@@ -53,7 +53,7 @@ class MySQL(Stepwise, SqlBackend):
         if statement.skip_locked or "slots" in values:  # It never waits, or has its keys already.
             return super().update(connection, statement, values)
         slots = [values["slot"]] if "slot" in values else self._slots(connection, values["ids"])
-        with together(connection):
+        with ensure_transaction(connection):
             keylocks.hold_if_known(self, connection, slots)
             return super().update(connection, statement, values)
 
@@ -81,7 +81,7 @@ class MySQL(Stepwise, SqlBackend):
         first: Update,
         given: Values,
     ) -> tuple[list[Row], int | None]:
-        with together(connection):
+        with ensure_transaction(connection):
             return super().update_after(connection, statement, values, first, given)
 
     def candidates(
@@ -99,7 +99,7 @@ class MySQL(Stepwise, SqlBackend):
         if not ids:
             return []
         steps, rows = statement.compiled(connection), []
-        with together(connection):
+        with ensure_transaction(connection):
             for some in batched(sorted(ids), IDS):
                 if locked := self._run(connection, steps.lock, {**values, "ids": some}):
                     self._run(connection, steps.write, {**values, "ids": [r[0] for r in locked]})
@@ -112,7 +112,7 @@ class MySQL(Stepwise, SqlBackend):
         lock = f"SELECT _id, slot FROM {name} {BY_ID} WHERE _id IN %s AND finished_at < %s"
         lock += " FOR UPDATE SKIP LOCKED"
         for found in batched(self.execute(connection, find, [before, limit]), IDS):
-            with together(connection):
+            with ensure_transaction(connection):
                 ids = tuple(row[0] for row in found)
                 if rows := self.execute(connection, lock, [ids, before]):
                     delete = f"DELETE {name} FROM {name} {BY_ID} WHERE _id IN %s"
@@ -133,8 +133,10 @@ class MySQL(Stepwise, SqlBackend):
     def forget_keys(self, connection: Connection, slots: Sequence[str]) -> None:
         keylocks.forget(self, connection, slots)
 
-    def is_clash(self, error: Error) -> bool:
-        return any(code in CLASHES for code in error.args[:1]) or super().is_clash(error)
+    def is_lock_conflict(self, error: Error) -> bool:
+        return any(code in LOCK_CONFLICTS for code in error.args[:1]) or super().is_lock_conflict(
+            error
+        )
 
     def insert(
         self, connection: Connection, new: NewCall, on_conflict: OnConflict | None
@@ -142,9 +144,11 @@ class MySQL(Stepwise, SqlBackend):
         if on_conflict is None:
             self.execute(connection, *sql.one_row(connection, new))
             return None
-        with together(connection):
+        with ensure_transaction(connection):
             self.hold_keys(connection, [new["slot"]])
-            for survivor in Stepwise.update(self, connection, CLASH[on_conflict], new):
+            for survivor in FindThenUpdateBackend.update(
+                self, connection, ON_CONFLICT[on_conflict], new
+            ):
                 return survivor
             return self.insert(connection, new, None)
 
@@ -166,7 +170,7 @@ class MySQL(Stepwise, SqlBackend):
 
     # Connections.
 
-    def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
+    def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         return {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60} | options
 
     def finish_schema(self, connection: Connection) -> None:

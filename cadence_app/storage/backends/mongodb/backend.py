@@ -16,6 +16,7 @@ from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import State
 from cadence_app.storage import statements, transitions
 from cadence_app.storage.backends.base import Bulk, T
+from cadence_app.storage.backends.find_then_update import ON_CONFLICT, FindThenUpdateBackend
 from cadence_app.storage.backends.mongodb import documents, mql, sessions, staging, writes
 from cadence_app.storage.backends.mongodb.documents import IDS, collection, read
 from cadence_app.storage.backends.mongodb.mql import Document
@@ -23,14 +24,13 @@ from cadence_app.storage.backends.mongodb.rows import MongoRows
 from cadence_app.storage.backends.mongodb.sorting import SortsFirst
 from cadence_app.storage.backends.mongodb.steps import Steps, change, steps_of
 from cadence_app.storage.backends.mongodb.writes import COLLECTION, Write
-from cadence_app.storage.backends.stepwise import CLASH, Stepwise
 from cadence_app.storage.compiled import Row, Update, Values
 from cadence_app.storage.inserts import NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls, is_plain, with_ids
 from cadence_app.storage.transitions import Change
 
 
-class MongoDB(Stepwise):
+class MongoDB(FindThenUpdateBackend):
     rows = MongoRows()
 
     # Statements.
@@ -80,7 +80,7 @@ class MongoDB(Stepwise):
         with sessions.errors():
             while True:
                 if on_conflict:
-                    for survivor in self.update(connection, CLASH[on_conflict], new):
+                    for survivor in self.update(connection, ON_CONFLICT[on_conflict], new):
                         return survivor
                 try:
                     documents.add_one(connection, new)
@@ -152,8 +152,8 @@ class MongoDB(Stepwise):
     def nowait_atomic(self, connection: Any) -> AbstractContextManager[None]:
         return sessions.atomic(connection)
 
-    def is_clash(self, error: Error) -> bool:
-        return sessions.is_conflict(error.__cause__) or super().is_clash(error)
+    def is_lock_conflict(self, error: Error) -> bool:
+        return sessions.is_conflict(error.__cause__) or super().is_lock_conflict(error)
 
     def atomically(self, connection: Any, work: Callable[[], T]) -> T:
         return sessions.atomically(connection, work)
@@ -176,13 +176,13 @@ class MongoDB(Stepwise):
             has_table = COLLECTION in connection.introspection.table_names()
         return has_table and bool(self._hello(connection)["isWritablePrimary"])
 
-    def private_options(self, options: dict[str, Any]) -> dict[str, Any]:
+    def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         # Long enough for an election, which takes about 12 s, to be waited out in three tries.
         limits = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000}
         return limits | {"socketTimeoutMS": 60_000} | options
 
-    def private(self, public: Any) -> Any:
-        connection: Any = super().private(public)
+    def new_internal_connection(self, original: Any) -> Any:
+        connection: Any = super().new_internal_connection(original)
         # The backend keeps a client for each alias, and this one may be the parent process's.
         connection._connection_pools = {}
         return connection
