@@ -7,10 +7,10 @@ from django.db.models.functions import Greatest
 
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
+from cadence_app.dispatch.recovery import LONGEST_BOUNCE
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, State
 from cadence_app.storage.querysets import unblocked
-from cadence_app.worker.parent import LONGEST_BOUNCE
 
 #: A due call's `wake_at` is at most this far ahead, as after a worker lacked its task.
 POSTPONED = LONGEST_BOUNCE + clock.SECOND

@@ -21,12 +21,10 @@ def problems(alias: str) -> Iterator[Problem]:
             yield _overlap(alias, rank, overlapping)
     # If this deployment's own rank is not swept, that is reported as `no_sweep`.
     covered = {conf().region, *(sweeper.rank for sweeper in sweepers)}
-    # A sweeper that has not said which ranks it takes is given time to show it.
-    unsure = any(sweeper.address == deployments.UNKNOWN for sweeper in sweepers)
     now = clock.now()
     for rank in sorted({*ranks_of(DelayedCall, alias), *ranks_of(Schedule, alias)}):
         if rank not in covered:
-            since = _oldest_wake_at(alias, rank, now - (conf().stale_after if unsure else 0))
+            since = _oldest_wake_at(alias, rank, now)
             if since is not None:
                 yield _unswept(alias, rank, now - since)
 
@@ -75,8 +73,6 @@ def _overlap(alias: str, rank: int, sweepers: list[Sweeper]) -> Problem:
 
 
 def _describe(sweeper: Sweeper) -> str:
-    if sweeper.address == deployments.UNKNOWN:
-        return f"region {sweeper.home}"
     here = (sweeper.home, sweeper.address) == (conf().region, deployments.address())
     return f"region {sweeper.home} with broker {sweeper.address}{' (this one)' if here else ''}"
 

@@ -36,5 +36,5 @@ def problems(alias: str) -> Iterator[Problem]:
             f"{len(stuck)} schedule(s) are not being armed. {str(first)!r} is "
             f"{seconds(now - clock.instant(first.next_at))} late.",
             "The sweep's log says if a host lacks a time zone. Otherwise end the transaction that "
-            "holds them, or upgrade the workers and beat.",
+            "holds them.",
         )

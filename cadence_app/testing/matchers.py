@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any, TypedDict
 
 from celery import Task
@@ -38,11 +37,7 @@ def task_name(target: Target, remote: bool = False) -> str:
         raise TypeError(f"Got {target!r:.80}. Give a task, its name, or task.s(arguments).")
     name = registry.current_name(target if isinstance(target, str) else target["task"])
     if not remote and registry.find(name) is None:
-        likely = get_close_matches(name, list(registry.celery_app().tasks), n=1)
-        hint = f"Did you mean {likely[0]!r}? " if likely else ""
-        raise ValueError(
-            f"No task is called {name!r}. {hint}For another service's task, pass remote=True."
-        )
+        raise ValueError(registry.not_found(name))
     return name
 
 
