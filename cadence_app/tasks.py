@@ -10,7 +10,8 @@ from cadence_app.dispatch import composer, deployments
 from cadence_app.dispatch.sweep import sweep as sweep_now
 
 
-# Ticks pile up while no worker runs. One may also be prefetched behind a slow task, so not sooner.
+# A tick expires because ticks pile up while no worker runs. It has two minutes, as it may be
+# prefetched behind a slow task.
 @shared_task(name=SWEEP, bind=True, expires=120, **OWN_TASK_OPTIONS)
 def sweep(self: Task, booked: bool = False) -> None:
     sweep_now(
@@ -20,7 +21,7 @@ def sweep(self: Task, booked: bool = False) -> None:
 
 @shared_task(name=FORWARD, bind=True, **OWN_TASK_OPTIONS)
 def forward(self: Task, name: str, args: Any, kwargs: Any, options: str | None) -> None:
-    """The guarded half of a remote call: hand the other service a plain message."""
+    """Send a remote call's plain message to the other service, once the guard has admitted it."""
     for _, error in runtime.current().publish(
         [composer.plain(self.request.id, name, args, kwargs, options)]
     ):

@@ -1,1 +1,1 @@
-"""The sweep's side: claim, publish, rescue and prune."""
+"""The sweep, which publishes due calls, recovers stuck ones and prunes old ones."""

@@ -25,7 +25,7 @@ def install_in(scheduler: Any) -> None:
         {deployments.HEADER: deployments.address()},
     )
     options: dict[str, Any] = {"queue": own_queue().name}
-    if hasattr(scheduler.Entry, "from_entry"):  # django-celery-beat's, or one derived from it.
+    if hasattr(scheduler.Entry, "from_entry"):  # Only django-celery-beat's entries have it.
         scheduler.Entry = _with_own_tick(scheduler.Entry, every, options["queue"], headers)
     else:
         options["headers"] = headers
@@ -33,9 +33,10 @@ def install_in(scheduler: Any) -> None:
 
 
 def _with_own_tick(base: Any, every: timedelta, queue: str, headers: dict[str, str]) -> Any:
-    """Every beat on a database runs every stored entry, so a row for each region would not do.
+    """Return an entry class that gives the sweep this beat's own interval, queue and last run.
 
-    They share one, and each keeps its own interval, queue and last run, whoever wrote the row.
+    Every beat on a database runs every stored entry, so a row for each region would not do. The
+    beats share one row, and ignore what another has written in it.
     """
 
     class Entry(base):

@@ -13,7 +13,8 @@ from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.models import Mark
 
-#: On a tick: its beat's `address`. Workers may reach one broker by many names, so they use this.
+#: The header in which a tick carries its beat's `address`. A worker uses that in place of its own,
+#: because workers may reach one broker by many names.
 HEADER = "cadence_via"
 #: The address of a sweep that no beat asked for, such as a booked one. It leaves no entry.
 UNKNOWN = "unknown"
@@ -36,7 +37,7 @@ class Sweeper(NamedTuple):
 
 
 def address() -> str:
-    """A digest of where this process sends ticks. No user name or password goes into it."""
+    """Return a digest of where this process sends ticks. No user name or password goes into it."""
     settings = celery_app().conf
     urls = ";".join(maybe_list(settings.broker_write_url or "")).split(";")
     options = [settings.broker_transport_options.get(name) for name in PLACES]
@@ -45,23 +46,28 @@ def address() -> str:
 
 
 def _place(url: str) -> tuple[str, str]:
-    """The server and the virtual host, less what makes no difference."""
+    """Return the server and the virtual host, written in one way."""
     server, _, path = url.partition("://")[2].partition("?")[0].rpartition("@")[2].partition("/")
     server = USUAL_PORT.sub("", LOOPBACK.sub("localhost", server.lower()))
     return server, "" if path.lower() in ("0", "/", "%2f") else path
 
 
 def sender(header: Any) -> str:
+    """Return the address in a tick's header, or `UNKNOWN`."""
     return header if isinstance(header, str) and re.fullmatch(ADDRESS, header) else UNKNOWN
 
 
 def entry(rank: int, via: str) -> str:
-    """The name of a mark. It says how long it holds good, as regions may differ in pace."""
+    """Return the name of the mark which says that this deployment sweeps a rank.
+
+    The name includes how long the mark is valid, because regions may sweep at different rates.
+    """
     settings = conf()
     return f"sweeper:{rank}:{settings.region}:{via}:{settings.stale_after}"
 
 
 def sweepers(using: str) -> set[Sweeper]:
+    """Return the deployments that have swept each rank lately."""
     marks = Mark.objects.using(using).filter(name__startswith="sweeper:").values_list("name", "at")
     now, found = clock.now(), set()
     for name, at in marks:

@@ -1,4 +1,4 @@
-"""The marks that sweeps leave for each other and for `health`."""
+"""Names the marks, the timestamped rows that sweeps leave for each other and for `health`."""
 
 import socket
 
@@ -14,12 +14,12 @@ CLOCK = "clock:"
 
 
 def sweep(region: int) -> str:
-    """The last sweep by any deployment whose own rank this is."""
+    """Name the mark of the last sweep by any deployment whose own rank this is."""
     return f"sweep:{region}"
 
 
 def _here() -> str:
-    """What one deployment has sent to its broker must not hold back another."""
+    """Name this deployment, as what it has sent to its broker must not hold back another."""
     return f"{conf().region}:{deployments.address()}"
 
 
@@ -45,7 +45,7 @@ def swept_lately(using: str, region: int) -> bool:
 
 
 def skew(using: str) -> int:
-    """How far this host's clock is ahead of the database's, at the least."""
+    """Return the least by which this host's clock is ahead of the database's."""
     before = clock.now()
     theirs = int(get_backend(connections[using]).now(connections[using]) * clock.SECOND)
     return max(before - theirs, 0) or min(clock.now() - theirs, 0)

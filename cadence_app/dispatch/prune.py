@@ -21,7 +21,7 @@ def prune(
     seconds: float = float("inf"),
     progress: Callable[[int], object] = lambda _: None,
 ) -> int:
-    """Returns how many calls were deleted. It starts no new batch after `seconds`.
+    """Delete old calls, and count them. No new batch is started after `seconds`.
 
     `progress` is given the count of each batch.
     """
@@ -35,7 +35,7 @@ def prune(
         with internal_connection(alias) as using:
             deleted = statements.delete_finished(using, before, BATCH)
             if deleted and not count:
-                # Those of hosts and queues that are gone. No other mark is ever this old.
+                # Only the marks of hosts and queues that are gone are ever this old.
                 old = min(before, clock.now() - 86_400 * clock.SECOND)
                 Mark.objects.using(using).filter(at__lt=old).delete()
         count += deleted

@@ -1,4 +1,4 @@
-"""Finds calls whose worker died or whose message was lost, always on evidence."""
+"""Recovers calls whose worker died or whose message was lost. Lateness alone proves neither."""
 
 import logging
 from collections.abc import Callable
@@ -22,15 +22,17 @@ from cadence_app.storage.querysets import unblocked
 log = logging.getLogger("cadence_app.dispatch.rescue")
 
 BATCH = 5000
+#: The longest that a call waits to be sent again after a worker has lacked its task.
+LONGEST_BOUNCE = 60 * clock.SECOND
 
 
 def worker_lost(reason: str) -> AttemptResult:
-    """It counts as an attempt, or a call that kills its worker would go on for ever."""
+    """Count the loss as an attempt, or a call that kills its worker would go on for ever."""
     return AttemptResult(State.PENDING, reason, longest_wait=conf().heartbeat)
 
 
 def may_be_needed(alias: str, region: int) -> bool:
-    """One look, so that a sweep with nothing to rescue takes no other."""
+    """Return whether any call may need recovery. This spares an idle sweep the other queries."""
     until = clock.now() if region == conf().region else clock.LATEST
     with internal_connection(alias) as using:
         out = DelayedCall.objects.using(using).filter(
@@ -42,8 +44,9 @@ def may_be_needed(alias: str, region: int) -> bool:
 def take_over_sent(alias: str, region: int) -> None:
     """Release all that a region sent to its own broker before it fell silent, with no probe.
 
-    A claim restamps, so no call that is sent under another rank is in this broker. While that
-    region still sweeps they are left to probes, or two regions could pass them to and fro.
+    A claim gives a call the claimer's rank, so no call that is sent under another rank is in this
+    broker. While that region still sweeps, its calls are left to probes. Otherwise two regions
+    could pass them to and fro.
     """
     if region == conf().region:
         return
@@ -68,8 +71,11 @@ def _release(alias: str, region: int, queue: str, before: int) -> int:
             return count
 
 
-def take_back_from_dead_workers(alias: str, region: int) -> None:
-    """A lease must be seen expired twice: after an outage, live workers renew theirs in between."""
+def recover_from_dead_workers(alias: str, region: int) -> None:
+    """End the attempts whose lease has been seen expired twice.
+
+    After a database outage every lease has expired, and live workers renew theirs in between.
+    """
     now = clock.now()
     with internal_connection(alias) as using:
         expired = DelayedCall.objects.using(using).filter(
@@ -82,11 +88,11 @@ def take_back_from_dead_workers(alias: str, region: int) -> None:
             )
     for call_id, worker, suspect, wake_at in silent:
         if suspect:
-            ending = worker_lost(f"WorkerLost: {worker} stopped renewing its lease")
-            _take_back(alias, str(call_id), ending, suspect=True, wake_at=wake_at)
+            result = worker_lost(f"WorkerLost: {worker} stopped renewing its lease")
+            _end_attempt(alias, str(call_id), result, suspect=True, wake_at=wake_at)
 
 
-def _take_back(alias: str, call_id: str, result: AttemptResult, **still: Any) -> None:
+def _end_attempt(alias: str, call_id: str, result: AttemptResult, **still: Any) -> None:
     jobs: list[Callable[[], bool]] = []
     # A caller's transaction may hold the row or its key. Then the next sweep tries again.
     with suppress(IntegrityError, OperationalError):
@@ -103,19 +109,19 @@ def probe_for_lost_messages(alias: str, region: int) -> None:
     """
     settings, now = conf(), clock.now()
     with internal_connection(alias) as using:
-        gates = Mark.objects.using(using)
+        stored = Mark.objects.using(using)
         stale = DelayedCall.objects.using(using).filter(
             region=region, state=State.SENT, wake_at__lte=now
         )
         if not stale.order_by("wake_at").values("pk")[:1]:
             return
-        if not gates.take(marks.scan(region), settings.heartbeat):
+        if not stored.take(marks.scan(region), settings.heartbeat):
             return
         queues = unblocked(stale).values_list("queue")
         behind = [
             row
             for row in queues.annotate(Count("pk"), Min("due_at"))
-            if gates.take(marks.probe(region, row[0]), settings.probe_interval)
+            if stored.take(marks.probe(region, row[0]), settings.probe_interval)
         ]
     for queue, count, oldest in behind:
         seconds = (now - clock.instant(oldest)) / clock.SECOND
@@ -123,7 +129,7 @@ def probe_for_lost_messages(alias: str, region: int) -> None:
         try:
             send(alias, statements.probe, region=region, queue=queue, limit=1)
         except BrokerDown:
-            # It may come back empty, and the next probe should not have to wait.
+            # The broker may come back empty, and the next probe should not have to wait.
             with internal_connection(alias) as using:
                 unspent = [marks.probe(region, row[0]) for row in behind]
                 Mark.objects.using(using).filter(name__in=unspent).delete()
@@ -131,7 +137,7 @@ def probe_for_lost_messages(alias: str, region: int) -> None:
 
 
 def resend_lost(alias: str, call_id: str, probed_at: int) -> None:
-    """A probe got through its queue, so what was sent before it and has not started is lost."""
+    """Send again all that was sent before a probe that got through, and has not started."""
     count = 0
     with internal_connection(alias) as using:
         where = DelayedCall.objects.using(using).filter(pk=call_id).values_list("queue", flat=True)

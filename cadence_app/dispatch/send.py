@@ -20,19 +20,23 @@ from cadence_app.storage.statements import Claimed
 
 log = logging.getLogger(__name__)
 
-#: Messages written and published together. Many more would outlive the young garbage collections.
+#: The number of messages that are written and published together. Many more would outlive the
+#: garbage collector's young generations.
 BUNDLE = 50
-#: A probe that arrives has all before it sent again. Where it may have overtaken more than this,
-#: it goes as an ordinary copy, or each probe could double a backlog.
-MOST_OVERTAKEN = 1000
+#: When a probe arrives, every earlier message is sent again. If it might overtake more messages
+#: than this it goes as an ordinary copy, because each probe could otherwise double a backlog.
+MAX_OVERTAKEN = 1000
 
-Publish = Callable[[Sequence[TaskMessage]], Rejected]
+type Publish = Callable[[Sequence[TaskMessage]], Rejected]
 
 
 def send(
     alias: str, claim: Update, publish: Publish | None = None, bundle: int = BUNDLE, **which: Any
 ) -> int:
-    """Claim calls, publish them, and count them. Raises `BrokerDown` after releasing the rest."""
+    """Claim calls, publish them, and count them.
+
+    On `BrokerDown`, the calls that were not published are released before it is raised.
+    """
     now, settings = clock.now(), conf()
     with internal_connection(alias) as using:
         rows = claim(
@@ -43,11 +47,11 @@ def send(
         dropped = statements.drop(using, now=now, ids=late) if late else []
     events.dropped(alias, dropped, now)
     probed = which["queue"] if claim is statements.probe else None
-    hand_over(alias, calls, now, which["region"], publish, bundle, probed)
+    publish_claimed(alias, calls, now, which["region"], publish, bundle, probed)
     return len(calls)
 
 
-def hand_over(
+def publish_claimed(
     alias: str,
     calls: Sequence[Claimed],
     now: int,
@@ -61,32 +65,33 @@ def hand_over(
     by_id = {call.id: call for call in calls}
     unsent = set(by_id)
     try:
-        probe = probed is not None and runtime.current().overtakable(probed) <= MOST_OVERTAKEN
+        probe = probed is not None and runtime.current().overtakable(probed) <= MAX_OVERTAKEN
         composer = Composer(alias, now, probe=probe, bundle=bundle)
-        for some in _loads(alias, [call for call in calls if call.start_by >= now]):
-            for letters in composer.letters(some):
-                if probed is None:  # A probe speaks for the queue that it was in.
-                    _note_queues(alias, letters, by_id)
-                _take_back(alias, publish(letters), by_id, composer.unfit)
-                unsent -= {*letter.call_ids for letter in letters}
-                unsent |= {call.id for call, _ in composer.unfit}
+        for some in _with_payloads(alias, [call for call in calls if call.start_by >= now]):
+            for messages in composer.bundles(some):
+                if probed is None:  # A probe keeps the queue that it tests.
+                    _update_queues(alias, messages, by_id)
+                _handle_rejected(alias, publish(messages), by_id, composer.unsendable)
+                unsent -= {*message.call_ids for message in messages}
+                unsent |= {call.id for call, _ in composer.unsendable}
     except BrokerDown:
         with internal_connection(alias) as using:
             statements.give_back(using, ids=list(unsent), region=region)
         raise
-    for call, error in composer.unfit:
+    for call, error in composer.unsendable:
         reject(alias, [call.id], call.version, f"It cannot be sent: {error!r}")
 
 
 def reject(alias: str, ids: list[str], version: int, reason: str) -> None:
+    """Fail waiting calls that can never start."""
     reason = storable(reason, MAX_REASON)
     with internal_connection(alias) as using:
         rows = statements.reject(using, now=clock.now(), reason=reason, ids=ids, version=version)
     events.ended("failed", alias, rows, reason)
 
 
-def _loads(alias: str, calls: list[Claimed]) -> Iterator[list[Claimed]]:
-    """First the calls that are ready, then each large one with its payload."""
+def _with_payloads(alias: str, calls: list[Claimed]) -> Iterator[list[Claimed]]:
+    """Yield the calls whose payloads were claimed with them, and then load each large one alone."""
     large = {call.id: call for call in calls if call.payload is None and needs_payload(call)}
     yield [call for call in calls if call.id not in large] if large else calls
     for call in large.values():
@@ -96,32 +101,33 @@ def _loads(alias: str, calls: list[Claimed]) -> Iterator[list[Claimed]]:
         yield loaded
 
 
-def _note_queues(alias: str, letters: list[TaskMessage], by_id: dict[str, Claimed]) -> None:
-    """Routes may have changed since arming, and lost messages are looked for queue by queue."""
+def _update_queues(alias: str, messages: list[TaskMessage], by_id: dict[str, Claimed]) -> None:
+    """Store each queue that has changed since arming, as recovery works queue by queue."""
     moved: dict[str, list[str]] = defaultdict(list)
-    for letter in letters:
-        if letter.route.queue != by_id[letter.call_ids[0]].queue:
-            moved[letter.route.queue] += letter.call_ids
+    for message in messages:
+        if message.route.queue != by_id[message.call_ids[0]].queue:
+            moved[message.route.queue] += message.call_ids
     for queue, ids in moved.items():
         with internal_connection(alias) as using:
             statements.reroute(using, ids=ids, queue=queue)
 
 
-def _take_back(
+def _handle_rejected(
     alias: str,
-    returned: Rejected,
+    rejected: Rejected,
     by_id: dict[str, Claimed],
-    unfit: list[tuple[Claimed, Exception]],
+    unsendable: list[tuple[Claimed, Exception]],
 ) -> None:
+    """Postpone calls that a queue refused for now, and add the others to `unsendable`."""
     refused: dict[str, tuple[Exception, list[str]]] = {}
-    for letter, error in returned:
+    for message, error in rejected:
         if isinstance(error, REFUSED):
-            ids = refused.setdefault(letter.route.queue, (error, []))[1]
-            ids += letter.call_ids
+            ids = refused.setdefault(message.route.queue, (error, []))[1]
+            ids += message.call_ids
         else:
-            unfit += [(by_id[call_id], error) for call_id in letter.call_ids]
+            unsendable += [(by_id[call_id], error) for call_id in message.call_ids]
     for queue, (error, ids) in refused.items():
         log.warning("The queue %r refused %d calls, which will wait: %r", queue, len(ids), error)
         with internal_connection(alias) as using:
-            # Beyond this sweep's reach, within the next one's.
+            # They wake beyond this sweep's reach, and within the next one's.
             statements.postpone(using, ids=ids, wake_at=runtime.current().horizon(clock.now()) + 1)

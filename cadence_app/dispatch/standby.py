@@ -1,7 +1,7 @@
 """Sweeps from beat's own process whenever no worker has got round to its tick.
 
 A worker takes every call that is sent ahead, past its prefetch limit. Behind a backlog of those, or
-of long tasks, it fetches no tick, and nothing would send, rescue, drop or report.
+of long tasks, it fetches no tick, and nothing would send, recover, drop or report.
 """
 
 import logging
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def stand_by() -> None:
-    pause = _allowance()
+    pause = _longest_gap()
     while True:
         time.sleep(pause / clock.SECOND)
         try:
@@ -34,17 +34,17 @@ def stand_by() -> None:
 
 
 def sweep_if_overdue() -> int:
-    """Returns how long until it should look again."""
+    """Sweep if no worker has done so in time, and return how long to wait until the next look."""
     names = [deployments.entry(region, deployments.address()) for region in conf().regions]
     with internal_connection(databases.aliases()[0]) as using:
         swept = list(Mark.objects.using(using).filter(name__in=names).values_list("at", flat=True))
     last = clock.instant(min(swept)) if len(swept) == len(names) else None
-    if last is not None and abs(age := clock.now() - last) < _allowance():
-        return _allowance() - max(age, 0)
+    if last is not None and abs(age := clock.now() - last) < _longest_gap():
+        return _longest_gap() - max(age, 0)
     sweep()
-    return _allowance()
+    return _longest_gap()
 
 
-def _allowance() -> int:
-    """Later than a tick that is merely slow, and soon enough that no call is sent late."""
+def _longest_gap() -> int:
+    """Return a wait that is longer than a slow tick's, and too short for a call to be sent late."""
     return (conf().discreteness + conf().look_ahead) // 2

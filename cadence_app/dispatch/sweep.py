@@ -1,4 +1,4 @@
-"""The sweep: rescue what is stuck, send what is due or nearly so, prune what is old."""
+"""The sweep recovers stuck calls, sends those that are due or nearly so, and prunes old ones."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from cadence_app.core.conf import conf
 from cadence_app.dispatch import composer, deployments, marks, recovery
 from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.scheduler import due as scheduler
-from cadence_app.dispatch.send import hand_over, send
+from cadence_app.dispatch.send import publish_claimed, send
 from cadence_app.models import DelayedCall, Mark, State
 from cadence_app.storage import databases, statements
 from cadence_app.storage.backends import get_backend
@@ -22,7 +22,7 @@ from cadence_app.storage.connection import internal_connection
 log = logging.getLogger(__name__)
 
 BATCH = 2000
-#: How long before the first call it left a capped sweep books the next.
+#: A sweep that stops at MAX_AHEAD books another, this long before the first call that it left.
 LEAD = clock.SECOND // 2
 PRUNE_SECONDS = 1.0
 
@@ -57,6 +57,8 @@ def sweep(
 
 
 class Sweep:
+    """One sweep of one database."""
+
     def __init__(
         self,
         alias: str,
@@ -70,17 +72,17 @@ class Sweep:
 
     def run(self, unless_recent: bool) -> int:
         try:
-            turn = self._sign_in(unless_recent)
+            go_on = self._record_sweep(unless_recent)
         except Error:
             # The connection may have died while idle. A worker's own has been closed already.
             if not connections[self.alias].in_atomic_block:
                 connections[self.alias].close()
-            turn = self._sign_in(unless_recent)
-        if not turn:
+            go_on = self._record_sweep(unless_recent)
+        if not go_on:
             return 0
         for region in self.conf.regions:
-            if troubled := recovery.may_be_needed(self.alias, region):
-                recovery.take_back_from_dead_workers(self.alias, region)
+            if needs_recovery := recovery.may_be_needed(self.alias, region):
+                recovery.recover_from_dead_workers(self.alias, region)
                 recovery.take_over_sent(self.alias, region)
             began = clock.now()
             try:
@@ -88,25 +90,28 @@ class Sweep:
             finally:
                 self._send_due(region, began)
             self.count += self._send_ahead(region, began)
-            if troubled:
+            if needs_recovery:
                 recovery.probe_for_lost_messages(self.alias, region)
         self._resume_bulks()
         prune(self.alias, seconds=PRUNE_SECONDS)
         runtime.current().record_clock_skew(self.alias)
         return self.count
 
-    def _sign_in(self, unless_recent: bool = False) -> bool:
-        """Whether to go on. It takes turns with the other sweeps of its own deployment only."""
-        self.signed = clock.now()
+    def _record_sweep(self, unless_recent: bool = False) -> bool:
+        """Record this sweep, and return whether it should go on.
+
+        With `unless_recent` it should not if its own deployment has just swept.
+        """
+        self.recorded_at = clock.now()
         names = [marks.sweep(self.conf.region)]
         if self.via != deployments.UNKNOWN:
             names[:0] = [deployments.entry(region, self.via) for region in self.conf.regions]
         with internal_connection(self.alias) as using:
-            board = Mark.objects.using(using)
-            if not board.take(names[0], self.conf.discreteness // 2) and unless_recent:
+            stored = Mark.objects.using(using)
+            if not stored.take(names[0], self.conf.discreteness // 2) and unless_recent:
                 return False
             for name in names[1:]:
-                board.put(name, self.signed)
+                stored.put(name, self.recorded_at)
         return True
 
     def _send(self, region: int, until: int, limit: int) -> int:
@@ -116,21 +121,21 @@ class Sweep:
 
     def _arm_occurrences(self, region: int) -> None:
         for claimed in scheduler.arm_due(self.alias, region, self.stop):
-            hand_over(self.alias, claimed, clock.now(), region)
+            publish_claimed(self.alias, claimed, clock.now(), region)
             self.count += len(claimed)
             self.progress(len(claimed))
             self._send_due(region, clock.now())
 
     def _send_due(self, region: int, by: int) -> None:
-        """All that was due by then, oldest first. It leaves only rows that are locked."""
+        """Send every call that was due by then, oldest first. Only locked rows are left."""
         sent = 1
         while sent and not self.stop():
             self.count += (sent := self._send(region, by, BATCH))
-            if clock.now() > self.signed + self.conf.discreteness:
-                self._sign_in()
+            if clock.now() > self.recorded_at + self.conf.discreteness:
+                self._record_sweep()
 
     def _send_ahead(self, region: int, began: int) -> int:
-        """Workers hold these in memory until they are due, so there is a limit to how many."""
+        """Send calls that are nearly due, up to MAX_AHEAD, as workers hold them in memory."""
         now, count = clock.now(), 0
         until = runtime.current().horizon(now)
         if self._first_waking(region, began, until) is None:
@@ -160,6 +165,7 @@ class Sweep:
             return min(map(clock.instant, first), default=None)
 
     def _book(self, at: int) -> None:
+        """Ask for an extra sweep at that time, unless one is booked for no later."""
         name, now = marks.booking(), clock.now()
         with internal_connection(self.alias) as using:
             booked = Mark.objects.using(using).when(name)
@@ -169,6 +175,7 @@ class Sweep:
         runtime.current().publish([composer.booked_sweep(at)])
 
     def _resume_bulks(self) -> None:
+        """Finish any committed `delay_many` whose caller died before it was all stored."""
         until = time.monotonic() + self.conf.discreteness / clock.SECOND / 2
         while time.monotonic() < until and not self.stop():
             with internal_connection(self.alias) as using:

@@ -21,76 +21,79 @@ from cadence_app.storage.connection import internal_connection
 
 log = logging.getLogger("cadence_app.dispatch.courier")
 
-PATIENCE_SECONDS = 0.25
+TIMEOUT_SECONDS = 0.25
 
 
 class TimeoutPublisher:
-    """Socket timeouts do not bound a name lookup, or every transport. A thread does."""
+    """Publishes on a thread, as socket timeouts bound neither a name lookup nor every transport."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-publisher")
-        self._away_until = 0.0
+        self._unavailable_until = 0.0
 
     @property
     def available(self) -> bool:
-        """False for a while after a failure, so that only one caller pays for it."""
-        return time.monotonic() >= self._away_until
+        """This is False for a while after a failure, so that only one caller pays for it."""
+        return time.monotonic() >= self._unavailable_until
 
-    def publish(self, letters: Sequence[TaskMessage]) -> Rejected:
-        """As `broker.publish`, but a slow publish goes on without the caller.
+    def publish(self, messages: Sequence[TaskMessage]) -> Rejected:
+        """Do `pool.publish`, but let a slow publish go on without the caller.
 
-        Were its calls released instead, a broker that is merely slow would get each twice.
+        If its calls were released instead, a broker that is merely slow would get each twice.
         """
         if not self.available:
             raise BrokerDown("an earlier publish was slow, or failed")
         pool.prepare()
         try:
-            errand = self._thread.submit(copy_context().run, self._carry, celery_app(), letters)
+            future = self._thread.submit(
+                copy_context().run, self._publish_as, celery_app(), messages
+            )
         except RuntimeError as error:  # The process is ending.
             raise BrokerDown(str(error)) from error
         try:
-            return errand.result(PATIENCE_SECONDS)
+            return future.result(TIMEOUT_SECONDS)
         except TimeoutError:
-            if errand.cancel():
+            if future.cancel():
                 raise BrokerDown("an earlier publish is slow") from None
-            self._away_until = float("inf")
-            self._thread.submit(self._follow_up, errand, letters)
+            self._unavailable_until = float("inf")
+            self._thread.submit(self._finish_slow, future, messages)
             return []
         except BrokerDown:
-            self._rest()
+            self._back_off()
             raise
 
     @staticmethod
-    def _carry(app: Celery, letters: Sequence[TaskMessage]) -> Rejected:
+    def _publish_as(app: Celery, messages: Sequence[TaskMessage]) -> Rejected:
         app.set_current()
-        return pool.publish(letters)
+        return pool.publish(messages)
 
-    def _rest(self) -> None:
-        self._away_until = time.monotonic() + conf().discreteness / clock.SECOND
+    def _back_off(self) -> None:
+        self._unavailable_until = time.monotonic() + conf().discreteness / clock.SECOND
 
-    def _follow_up(self, errand: Future[Rejected], letters: Sequence[TaskMessage]) -> None:
-        if error := errand.exception():
-            self._rest()
+    def _finish_slow(self, future: Future[Rejected], messages: Sequence[TaskMessage]) -> None:
+        """Release the calls that a slow publish, which its caller has left, did not send."""
+        if error := future.exception():
+            self._back_off()
             log.warning("Calls due soon were stored, but will be sent by a sweep: %r", error)
         else:
-            self._away_until = 0.0
-            letters = [letter for letter, _ in errand.result()]
+            self._unavailable_until = 0.0
+            messages = [message for message, _ in future.result()]
         try:
-            _leave_to_the_sweep([letter for letter in letters if letter.call_ids])
+            _leave_to_the_sweep([message for message in messages if message.call_ids])
         except Error as error:
             log.warning("Calls that were not sent will wait to be found lost: %r", error)
         finally:
             connections.close_all()
 
 
-def _leave_to_the_sweep(letters: list[TaskMessage]) -> None:
-    if letters:
-        alias = call_header.read(letters[0].content.headers[call_header.NAME]).alias
+def _leave_to_the_sweep(messages: list[TaskMessage]) -> None:
+    if messages:
+        alias = call_header.read(messages[0].content.headers[call_header.NAME]).alias
         with internal_connection(alias) as using:
-            statements.release(using, ids=[*letter.call_ids for letter in letters])
+            statements.release(using, ids=[*message.call_ids for message in messages])
 
 
 timeout_publisher = TimeoutPublisher()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice, product
+from itertools import batched, product
 from uuid import UUID
 
 from django.db.models import Min
@@ -18,7 +18,7 @@ from cadence_app.dispatch.sweep import BATCH
 from cadence_app.models import DelayedCall, Schedule, State
 from cadence_app.storage import databases, statements
 
-#: Within every database's limit on parameters.
+#: This many ids are within every database's limit on parameters.
 IDS = 500
 
 
@@ -27,7 +27,7 @@ def is_ours(message: Message) -> bool:
 
 
 def first_waking() -> int:
-    """When any call or schedule next needs a sweep."""
+    """Return when any call or schedule next needs a sweep."""
     wakings = (wake for alias in databases.aliases() for wake in _wakings(alias))
     return min(wakings, default=clock.LATEST)
 
@@ -36,20 +36,20 @@ def _wakings(alias: str) -> Iterator[int]:
     for region in conf().regions:
         live = {"region": region, "wake_at__lte": clock.LATEST}
         calls = DelayedCall.objects.using(alias).filter(**live).values_list("wake_at")
-        # The few that are out are sorted. The many that are pending are read by their index.
+        # The few sent and running calls are sorted. The many pending ones are read by their index.
         for states in ([State.PENDING], [State.SENT, State.RUNNING]):
             first = calls.filter(state__in=states).order_by("wake_at")[:1]
             yield from (clock.instant(moment) for (moment,) in first)
         schedules = Schedule.objects.using(alias).filter(**live)
         wake, due = schedules.aggregate(Min("wake_at"), Min("next_at")).values()
         if due and clock.instant(due) <= clock.now() < clock.instant(wake):
-            # It waits for its last call, and until it wakes a sweep would not look at it.
+            # A schedule waits for its last call, and until it wakes a sweep would not look at it.
             due = schedules.filter(next_at__gt=clock.now()).aggregate(first=Min("next_at"))["first"]
         yield from (clock.instant(moment) for moment in (wake, due) if moment)
 
 
 def send_what_is_near() -> int:
-    """The part of a sweep that most moments need, at a fraction of its cost. Counts the calls."""
+    """Do only the sending of a sweep, which is all that most moments need, and count the calls."""
     count, until = 0, runtime.current().horizon(clock.now())
     for alias, region in product(databases.aliases(), conf().regions):
         due = Schedule.objects.using(alias).filter(region=region, wake_at__lte=until)
@@ -63,20 +63,22 @@ def send_what_is_near() -> int:
 
 
 def in_due_order(messages: list[Message]) -> list[Message]:
-    """Then in the order of arming. A message that was sent late does not carry its due time."""
+    """Sort messages by their calls' due times, and then in the order of arming.
+
+    The times are read from the rows, because a message that was sent late does not carry one.
+    """
     if len(messages) < 2:
         return messages
-    carriers: dict[str, dict[UUID, list[Message]]] = defaultdict(lambda: defaultdict(list))
+    by_alias: dict[str, dict[UUID, list[Message]]] = defaultdict(lambda: defaultdict(list))
     for message in messages:
         if header := message.headers.get(call_header.NAME):
-            given = call_header.read(header)
-            for call_id in given.ids(message.headers["id"], message.body[0]):
-                carriers[given.alias][UUID(call_id)].append(message)
+            read = call_header.read(header)
+            for call_id in read.ids(message.headers["id"], message.body[0]):
+                by_alias[read.alias][UUID(call_id)].append(message)
     calls = []
-    for alias, carrier in carriers.items():
-        ids = iter(carrier)
-        while some := list(islice(ids, IDS)):
+    for alias, by_id in by_alias.items():
+        for some in batched(by_id, IDS):
             rows = DelayedCall.objects.using(alias).filter(pk__in=some).values_list("due_at", "pk")
             calls += [(due, pk, alias) for due, pk in rows]
-    ordered = [message for _, pk, alias in sorted(calls) for message in carriers[alias][pk]]
+    ordered = [message for _, pk, alias in sorted(calls) for message in by_alias[alias][pk]]
     return list(dict.fromkeys([*ordered, *messages]))

@@ -16,7 +16,7 @@ from cadence_app.schedules import timing
 from cadence_app.testing import tables
 from cadence_app.testing.history import History
 from cadence_app.testing.matchers import Filters, Matcher, Target
-from cadence_app.testing.raised import Raised, Watch
+from cadence_app.testing.raised import ExceptionLog, Raised
 
 # These flags make unittest and pytest end a traceback at the test's own line.
 __unittest = __tracebackhide__ = True
@@ -44,7 +44,7 @@ class Assertions:
 
     def __init__(self, now: int) -> None:
         self._now = now
-        self._history, self._watch = History(now), Watch()
+        self._history, self._exceptions = History(now), ExceptionLog()
 
     @property
     def now(self) -> datetime:
@@ -53,7 +53,7 @@ class Assertions:
     @property
     def raised(self) -> list[Raised]:
         """Every exception with which an attempt has ended, in order."""
-        return list(self._watch.raised)
+        return list(self._exceptions.raised)
 
     # What is to come.
 
@@ -133,7 +133,7 @@ class Assertions:
         """Assert that no call has started, even one that then failed or was refused."""
         matcher = Matcher(target, filters)
         matcher.where("that started", lambda call: call.attempt > 0)
-        calls = [*(call for call, _ in self._watch.attempts), *self._history.calls()]
+        calls = [*(call for call, _ in self._exceptions.attempts), *self._history.calls()]
         if found := list({call.pk: call for call in calls if matcher.matches(call)}.values()):
             raise self._failure("call", matcher, 0, len(found), [tables.calls("Started", found)])
 
@@ -172,7 +172,7 @@ class Assertions:
         if error is not None:
             self._require_error(matcher, error)
         calls = self._expect_state(State.FAILED, matcher, times)
-        self._watch.known.update(self._raised_by(calls, error or BaseException))
+        self._exceptions.known.update(self._raised_by(calls, error or BaseException))
         return calls[-1]
 
     def assert_raised(
@@ -188,11 +188,11 @@ class Assertions:
         """
         matcher = Matcher(target, filters)
         self._require_error(matcher, error)
-        attempts = [call for call, _ in self._watch.attempts]
+        attempts = [call for call, _ in self._exceptions.attempts]
         raised = self._raised_by(list(filter(matcher.matches, attempts)), error)
         if not raised:
             raise self._call_failure("call", matcher, 1, 0)
-        self._watch.known.update(raised)
+        self._exceptions.known.update(raised)
         return raised[-1].exception
 
     aassert_armed = _awaitable(assert_armed)
@@ -220,7 +220,7 @@ class Assertions:
         return [each for call, each in self._attempts_raising(error) if _arming(call) in armings]
 
     def _attempts_raising(self, error: ErrorType) -> list[tuple[DelayedCall, Raised]]:
-        attempts = self._watch.attempts
+        attempts = self._exceptions.attempts
         return [
             (call, each) for call, each in attempts if each and isinstance(each.exception, error)
         ]
@@ -261,7 +261,11 @@ class Assertions:
         self, noun: str, matcher: Matcher, times: int, found: int, shown: list[str]
     ) -> AssertionError:
         expected = f"{times or 'no'} {noun}{'s' if times > 1 else ''}{matcher}"
-        parts = [f"Expected {expected}, but found {found or 'none'}.", *shown, self._watch.report()]
+        parts = [
+            f"Expected {expected}, but found {found or 'none'}.",
+            *shown,
+            self._exceptions.report(),
+        ]
         return AssertionError("\n\n".join(filter(None, parts)))
 
 

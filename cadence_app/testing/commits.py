@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Callbacks:
-    """Those that a connection is given from now on."""
+    """The `on_commit` callbacks that a connection is given from now on."""
 
     def __init__(self, connection: Any) -> None:
         self.connection, self._register = connection, connection.on_commit

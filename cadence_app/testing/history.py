@@ -29,7 +29,7 @@ class History:
         return _by_due_time(_calls(transitions.IS_WAITING))
 
     def schedules(self) -> list[Schedule]:
-        """Those in force. Declared ones are stored first, as any sweep would have done."""
+        """Return the schedules in force. Declared ones are stored first, as a sweep would do."""
         found: list[Schedule] = []
         for alias in databases.aliases():
             for region in conf().regions:

@@ -26,17 +26,17 @@ class Raised:
     """An exception with which an attempt ended."""
 
     task: str
-    #: One, unless the target takes batches.
+    #: There is one id, unless the target takes batches.
     call_ids: tuple[UUID, ...]
     at: datetime
     exception: BaseException
     traceback: str = field(repr=False)
 
 
-class Watch:
+class ExceptionLog:
     def __init__(self) -> None:
         self.raised: list[Raised] = []
-        #: Those that an assertion has expected, or that the developer has been shown.
+        #: The exceptions that an assertion has expected, or that the developer has been shown.
         self.known: set[Raised] = set()
         #: Each call as it was in an attempt that did not succeed, and what that raised. The row
         #: forgets the attempt when it is replayed, or replaced under its key.
@@ -62,7 +62,7 @@ class Watch:
             self.attempts += [(call, by_call.get(call.pk)) for call in calls]
 
     def explain(self, error: BaseException) -> None:
-        """A target's exception is the likely cause of the test's own."""
+        """Add the targets' exceptions to the test's own, since they are its likely cause."""
         if (report := self._take_report()) and report not in str(error):
             error.add_note(f"\n{report}")
 
@@ -79,7 +79,7 @@ class Watch:
         return report
 
     def report(self) -> str:
-        """Each traceback that is not yet known, once however often it was retried."""
+        """Return each traceback that is not yet known, once however often it was retried."""
         alike: dict[tuple[str, str], list[Raised]] = {}
         for each in self.raised:
             if each not in self.known:
@@ -94,7 +94,7 @@ class Watch:
 
 
 def _traceback(error: BaseException) -> str:
-    """From the target's own frame on."""
+    """Return the traceback from the target's own frame on."""
     trace = TracebackException.from_exception(error)
     while len(trace.stack) > 1 and trace.stack[0].filename.startswith(CELERY):
         del trace.stack[0]

@@ -6,12 +6,12 @@ from cadence_app import runtime
 from cadence_app.brokers.memory import MemoryBroker
 from cadence_app.celeryapp.message import Rejected, TaskMessage
 from cadence_app.storage.attempts import AttemptResult
-from cadence_app.testing.raised import Watch
+from cadence_app.testing.raised import ExceptionLog
 from cadence_app.worker.eager import InProcessRuntime
 
 
 class TimelineRuntime(InProcessRuntime):
-    def __init__(self, broker: MemoryBroker, exceptions: Watch) -> None:
+    def __init__(self, broker: MemoryBroker, exceptions: ExceptionLog) -> None:
         super().__init__()
         self.broker, self._exceptions, self._outer = broker, exceptions, runtime.current()
 

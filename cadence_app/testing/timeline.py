@@ -47,7 +47,7 @@ class Timeline(Assertions):
             stack.enter_context(declarations.only(self._declared))
             self._traveller = stack.enter_context(time_machine.travel(0, tick=False))
             self._move_to(self._now)
-            stack.enter_context(runtime.override(TimelineRuntime(self._broker, self._watch)))
+            stack.enter_context(runtime.override(TimelineRuntime(self._broker, self._exceptions)))
             self._stack = stack.pop_all()
         return self
 
@@ -66,13 +66,13 @@ class Timeline(Assertions):
     def conclude(self, error: BaseException | None = None) -> None:
         """Bring up what targets raised unexpectedly: in the test's own `error`, if it has one."""
         if error is not None:
-            self._watch.explain(error)
+            self._exceptions.explain(error)
         elif self._strict:
-            self._watch.complain()
+            self._exceptions.complain()
 
     @property
     def messages(self) -> list[Message]:
-        """What has been sent and not delivered. Messages to other services stay here."""
+        """The messages that are sent and not delivered. Those to other services stay here."""
         return self._broker.messages
 
     def advance(self, by: timedelta | None = None, **parts: float) -> None:
@@ -106,7 +106,7 @@ class Timeline(Assertions):
         raise _endless()
 
     def sweep(self) -> int:
-        """One sweep, which sends messages and delivers none."""
+        """Run one sweep, which sends messages and delivers none."""
         self._require_open()
         self._history.keep_what_will_be_pruned()
         return sweep()
@@ -122,7 +122,7 @@ class Timeline(Assertions):
     arun_due = sync_to_async(run_due)
 
     def _run_what_wakes(self, waking: int) -> int:
-        """As `run_due`, without the sweeps that would find nothing. Returns the next waking."""
+        """Do `run_due` without the sweeps that would find nothing, and return the next waking."""
         for _ in range(MAX_ROUNDS):
             sent = waking <= self._now and agenda.send_what_is_near()
             if waking <= self._now and not sent:
@@ -144,19 +144,19 @@ class Timeline(Assertions):
         return bool(ready)
 
     def _next_event(self, waking: int) -> int:
-        """What a sweep has just had to leave is tried again when beat would next ask."""
+        """Return the time of the next sweep or delivery. What a sweep left waits for the next."""
         sweep_at = waking if waking > self._now else self._now + conf().discreteness
         return min([sweep_at, *(each.eta for each in self.messages if agenda.is_ours(each))])
 
     def _move_to(self, instant: int) -> None:
-        # Whole seconds first: time-machine takes a float, which would round the microseconds.
+        # Whole seconds go first: time-machine takes a float, which would round the microseconds.
         seconds, microseconds = divmod(instant, clock.SECOND)
         self._traveller.move_to(seconds)
         self._traveller.shift(timedelta(microseconds=microseconds))
         self._now = instant
 
     def _require_open(self) -> None:
-        """Otherwise a sweep would publish to the project's real broker."""
+        """Raise unless a timeline is open, as a sweep would publish to the real broker."""
         if not isinstance(runtime.current(), TimelineRuntime):
             raise RuntimeError("This timeline is not open. Write `with Timeline() as timeline:`.")
 

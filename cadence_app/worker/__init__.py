@@ -1,1 +1,1 @@
-"""The worker's side: guard, lease and outcome."""
+"""Starts calls in a Celery worker, keeps their leases, and records how they end."""

@@ -14,8 +14,8 @@ from cadence_app.storage.connection import in_worker
 
 log = logging.getLogger("cadence_app.worker.keeper")
 
-#: Returns False, or raises a database error, to be tried again.
-Job = Callable[[], bool | None]
+#: A job returns False, or raises a database error, to be tried again.
+type Job = Callable[[], bool | None]
 
 SOON = 0.03
 LONGEST_PAUSE = 1.0
@@ -28,21 +28,22 @@ class BackgroundThread:
 
     def reset(self) -> None:
         self._jobs = sched.scheduler(time.monotonic, lambda _: None)
-        self._news = threading.Event()
+        self._submitted = threading.Event()
         self._working = threading.RLock()
         self._unstarted = threading.Lock()
         self._next_complaint = 0.0
-        #: Called whenever the thread has nothing more to do for now.
+        #: The thread calls this whenever it has nothing more to do for now.
         self.on_idle: Callable[[], None] = lambda: None
 
     def submit(self, job: Job, wait: float = SOON) -> None:
-        self._jobs.enter(wait, 0, self.attempt, (job, wait))
-        self._news.set()
+        """Have the thread do the job after `wait` seconds."""
+        self._jobs.enter(wait, 0, self.run_now, (job, wait))
+        self._submitted.set()
         if in_worker.is_set() and self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="cadence-keeper", daemon=True).start()
+            threading.Thread(target=self._serve, name="cadence-background", daemon=True).start()
 
-    def attempt(self, job: Job, waited: float = 0) -> None:
-        """Do the job now, or else owe it."""
+    def run_now(self, job: Job, waited: float = 0) -> None:
+        """Do the job now, and submit it again if it asks for that."""
         try:
             if job() is not False:
                 return
@@ -55,8 +56,8 @@ class BackgroundThread:
             return
         self.submit(job, min(max(2 * waited, SOON), LONGEST_PAUSE))
 
-    def catch_up(self) -> None:
-        """Try each job now, and those that it leads to: the process is ending, or has no thread."""
+    def flush(self) -> None:
+        """Try each job now, and those that follow, as the process is ending or has no thread."""
         with self._working:
             for _ in range(3):
                 for event in self._jobs.queue:
@@ -66,11 +67,11 @@ class BackgroundThread:
     def _serve(self) -> None:
         events.send_in_background.set(True)
         while True:
-            self._news.clear()
+            self._submitted.clear()
             with self._working:
                 pause = self._jobs.run(blocking=False)
                 self.on_idle()
-            self._news.wait(pause)
+            self._submitted.wait(pause)
 
 
 background = BackgroundThread()

@@ -10,23 +10,23 @@ from cadence_app.worker import results
 
 
 class BatchedCall(CurrentCall):
-    """It is done when the target returns, unless the target has failed or refused it."""
+    """One call of a batch. It is done when the target returns, unless it is failed or refused."""
 
-    __slots__ = ("_verdicts", "args", "kwargs")
+    __slots__ = ("_own_results", "args", "kwargs")
 
     def __init__(
         self,
         call: Started,
         args: list[Any],
         kwargs: dict[str, Any],
-        verdicts: dict[str, AttemptResult],
+        own_results: dict[str, AttemptResult],
     ) -> None:
         self._id, self._due, self.attempt = call.id, call.own_time, call.attempt
-        self.args, self.kwargs, self._verdicts = tuple(args), kwargs, verdicts
+        self.args, self.kwargs, self._own_results = tuple(args), kwargs, own_results
 
     def fail(self, exc: BaseException) -> None:
         """Count an attempt against this call alone, and retry it if it has any left."""
-        self._verdicts[self._id] = results.failure(exc)._replace(whole_run=False)
+        self._own_results[self._id] = results.failure(exc)._replace(whole_run=False)
 
     def refuse(self, reason: str = "") -> None:
         """End this call alone as `refused`."""

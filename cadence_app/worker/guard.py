@@ -1,4 +1,4 @@
-"""The guard: a message starts only those of its calls that the row still wants started now."""
+"""The guard lets a message start only the calls that are still waiting, due and in time."""
 
 import logging
 import time
@@ -23,22 +23,23 @@ from cadence_app.worker.success_buffer import successes
 
 log = logging.getLogger(__name__)
 
-#: Seconds before each further try at a call that is locked, or a little early.
+#: The seconds to wait before each further try at a call that is locked, or a little early.
 PAUSES = (0, 0.005, 0.02)
-#: Seconds before each further try after a database error.
+#: The seconds to wait before each further try after a database error.
 OUTAGE_PAUSES = (0, 0.3, 0.7)
 
 
 class Guard:
     """Admits the calls of one message. `version` is then the version that started."""
 
-    def __init__(self, given: CallHeader, ids: list[str], with_payload: bool) -> None:
-        self.ticket, self.ids, self.with_payload = given, ids, with_payload
-        self.alias, self.version = given.alias, given.version
+    def __init__(self, header: CallHeader, ids: list[str], with_payload: bool) -> None:
+        self.header, self.ids, self.with_payload = header, ids, with_payload
+        self.alias, self.version = header.alias, header.version
         self.started: list[Started] = []
         self._was_waiting = False
 
     def admit(self) -> list[Started]:
+        """Mark the calls as running, and return those that the task should be called for."""
         for pause in (*OUTAGE_PAUSES, None):
             try:
                 self._admit()
@@ -49,9 +50,9 @@ class Guard:
                     self._hand_back(self._unstarted())
                     break
                 time.sleep(pause)
-        if self.ticket.probe and (self.started or self._was_waiting):
+        if self.header.probe and (self.started or self._was_waiting):
             background.submit(
-                partial(recovery.resend_lost, self.alias, self.ids[0], self.ticket.probe), 0
+                partial(recovery.resend_lost, self.alias, self.ids[0], self.header.probe), 0
             )
         return self._still_in_time()
 
@@ -59,9 +60,9 @@ class Guard:
         ids = self.ids
         for pause in (*PAUSES, None):
             self._start(ids)
-            if len(self.started) == len(self.ids) or not (ids := self._sort_out()):
+            if len(self.started) == len(self.ids) or not (ids := self._drop_late()):
                 return
-            # Neighbours that have started must not wait for the rest of their batch.
+            # Calls that have started must not wait for the rest of their batch.
             if pause is None or self.started:
                 return self._hand_back(ids)
             if pause and in_worker.is_set():
@@ -85,7 +86,7 @@ class Guard:
         started = {call.id for call in self.started}
         return [call_id for call_id in self.ids if call_id not in started]
 
-    def _sort_out(self) -> list[str]:
+    def _drop_late(self) -> list[str]:
         """Drop the calls that are too late, and return those that should yet start."""
         now, late, again = clock.now(), [], []
         with internal_connection(self.alias) as using:
@@ -103,18 +104,19 @@ class Guard:
                 self._was_waiting = True
                 if row["start_by"] < now:
                     late.append(str(row["id"]))
-                elif row["slot"] not in busy:  # Otherwise the end of that run sends it again.
+                elif row["slot"] not in busy:  # If it is, that run's end sends this call again.
                     again.append(str(row["id"]))
             dropped = statements.drop(using, now=now, ids=late) if late else []
         events.dropped(self.alias, dropped, now)
-        if dropped and (series := {row["slot"].hex: True for row in rows if row["schedule_id"]}):
-            background.submit(partial(follow_up.wake_next, self.alias, series), 0)
+        if dropped and (schedules := {row["slot"].hex: True for row in rows if row["schedule_id"]}):
+            background.submit(partial(follow_up.wake_next, self.alias, schedules), 0)
         return again + list(set(late) - {row[0] for row in dropped})
 
     def _adopt(self, row: dict[str, Any], now: int) -> bool:
         """Stand in for the message of a newer version that differs only in its arguments.
 
-        Or a key that is replaced faster than its queue moves would never run, despite `max_wait`.
+        Otherwise a key that is replaced faster than its queue moves would never run, whatever its
+        `max_wait`.
         """
         if row["max_wait"] is None or len(self.ids) > 1 or clock.instant(row["due_at"]) > now:
             return False
@@ -122,7 +124,7 @@ class Guard:
             return False  # A retry's own message carries its count.
         if row["region"] not in conf().regions:
             return False
-        if call_header.stamp(row["task"], row["queue"], row["options"]) != self.ticket.stamp:
+        if call_header.stamp(row["task"], row["queue"], row["options"]) != self.header.stamp:
             return False
         self.version, self.with_payload = row["version"], True
         return True
@@ -131,10 +133,10 @@ class Guard:
         background.submit(partial(hand_back, self.alias, self.version, ids))
 
     def _still_in_time(self) -> list[Started]:
-        """The start itself can be slow, and `overdue` is about when the task begins."""
+        """Drop the calls whose `overdue` passed while their start was written. Return the rest."""
         now = clock.now()
         if late := [call.id for call in self.started if call.start_by < now]:
-            background.attempt(partial(_drop_started, self.alias, self.version, late))
+            background.run_now(partial(_drop_started, self.alias, self.version, late))
             return [call for call in self.started if call.start_by >= now]
         return self.started
 
@@ -144,7 +146,10 @@ def _waiting(using: str, ids: list[str]) -> QuerySet[DelayedCall]:
 
 
 def hand_back(alias: str, version: int, ids: list[str]) -> bool:
-    """Have the calls sent again, using no attempt. False while a transaction holds any of them."""
+    """Have the calls sent again, using no attempt, and remove them from `ids`.
+
+    Return False while a transaction holds any of them.
+    """
     with internal_connection(alias) as using:
         still = _waiting(using, ids).filter(version=version).values_list("pk", flat=True)
         waiting = set(map(str, still))

@@ -8,6 +8,6 @@ import gc
 
 
 def freeze() -> None:
-    """What exists at start-up lasts as long as the process, so it need not be looked at again."""
+    """Exempt what exists at start-up from collection, since it lasts as long as the process."""
     gc.collect()
     gc.freeze()

@@ -23,4 +23,4 @@ def deliver(message: Message) -> None:
         patches.install_in_inline_worker()
         plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
         GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
-    background.catch_up()
+    background.flush()

@@ -15,7 +15,7 @@ from cadence_app.worker.background import background
 
 
 class Lease(NamedTuple):
-    """Calls that started together. A version starts once, so this names their attempt."""
+    """The lease of calls that started together. Their version identifies the attempt."""
 
     alias: str
     version: int
@@ -33,18 +33,18 @@ class Leases:
     def reset(self) -> None:
         self.worker = process_prefix(os.getpid()) + secrets.token_hex(3)
         self._held: list[Lease] = []
-        self._beating = False
+        self._renewing = False
 
-    def hold(self, held: Lease) -> None:
-        """Until as many calls of `let_go`."""
-        self._held.append(held)
-        if not self._beating and in_worker.is_set():
-            self._beating = True
+    def hold(self, lease: Lease) -> None:
+        """Renew the lease until `release` has been called as often as this."""
+        self._held.append(lease)
+        if not self._renewing and in_worker.is_set():
+            self._renewing = True
             background.submit(self._renew, conf().heartbeat / clock.SECOND)
 
-    def release(self, held: Lease) -> None:
+    def release(self, lease: Lease) -> None:
         with suppress(ValueError):  # A forked process holds nothing.
-            self._held.remove(held)
+            self._held.remove(lease)
 
     def _renew(self) -> None:
         for alias, version, ids in self._held.copy():

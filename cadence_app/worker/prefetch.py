@@ -10,6 +10,7 @@ It does so on SQS too, which would keep the message hidden for a while.
 import time
 from collections import defaultdict, deque
 from functools import partial
+from itertools import batched
 from math import inf
 from typing import Any
 
@@ -34,9 +35,9 @@ class HeldCalls(bootsteps.StartStopStep):
     def __init__(self, consumer: Consumer, **options: Any) -> None:
         super().__init__(consumer, **options)
         self.consumer = consumer
-        #: Those that the broker would not deliver again at once, until they start.
+        #: The requests, until they start, that the broker would not deliver again at once.
         self.held: deque[Request] = deque()
-        #: Those that take up a prefetch slot.
+        #: The requests that take up a prefetch slot.
         self.blocking: deque[Request] = deque()
         self.timers: dict[str, Any] = {}
 
@@ -51,21 +52,20 @@ class HeldCalls(bootsteps.StartStopStep):
             )
 
     def stop(self, consumer: Consumer) -> None:
-        """At shutdown, and when the connection is lost. Celery drops what has not started."""
+        """Hand back the held calls, which Celery drops at shutdown or on a lost connection."""
         signals.task_received.disconnect(self._received)
         while self.timers:
             self.timers.popitem()[1].cancel()
         self._forget_started()
         calls: dict[tuple[str, int], list[str]] = defaultdict(list)
         for request in self.held:
-            if given := header_in(request.request_dict):
-                calls[given.alias, given.version] += given.ids(request.id, request.args)
+            if header := header_in(request.request_dict):
+                calls[header.alias, header.version] += header.ids(request.id, request.args)
         self.held.clear()
         self.blocking.clear()
         for (alias, version), ids in calls.items():
-            for start in range(0, len(ids), HAND_BACK_AT_ONCE):
-                some = ids[start : start + HAND_BACK_AT_ONCE]
-                background.submit(partial(hand_back, alias, version, some), 0)
+            for some in batched(ids, HAND_BACK_AT_ONCE):
+                background.submit(partial(hand_back, alias, version, list(some)), 0)
 
     shutdown = stop
 
@@ -74,18 +74,21 @@ class HeldCalls(bootsteps.StartStopStep):
             return
         if self.fixed_limit:
             self.blocking.append(request)
-            # Quick to count, and never too few.
+            # This is an upper bound on the held messages that are due, and avoids walking them.
             self._free_slots(len(state.reserved_requests) - len(state.active_requests))
         else:
             self.held.append(request)
 
     def _free_slots(self, behind: int) -> None:
-        """A worker that is `behind` with such calls stops fetching, to leave them to others."""
+        """Acknowledge the requests that wait for their time, so that more can be fetched.
+
+        A worker that is too many calls `behind` does not, and so leaves the rest to others.
+        """
         most = self.consumer.app.conf.worker_eta_task_limit or inf
         keeping_up = behind < self.consumer.initial_prefetch_count
         while self.blocking and keeping_up and len(self.held) < most:
             request = self.blocking.popleft()
-            # One that is due waits in a slot, as any task does.
+            # A call that is due waits in a slot, as any task does.
             if request.eta.timestamp() > time.time():
                 request.acknowledge()
                 self.held.append(request)

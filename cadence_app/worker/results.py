@@ -14,7 +14,8 @@ from cadence_app.core.errors import InvalidCall, Refused
 from cadence_app.models import State
 from cadence_app.storage.attempts import AttemptResult
 
-#: What Celery calls once the task has returned.
+#: The functions that Celery's tracer calls once the task has returned. It reports an error in them
+#: exactly as it does the task's own, with no signal or state that tells the two apart.
 AFTER_SUCCESS = ("mark_as_done", "_dispatch_callbacks_and_chain")
 
 
@@ -32,9 +33,12 @@ def failure(error: BaseException, state: State = State.PENDING) -> AttemptResult
 
 
 def of_error(error: BaseException, celery_decides: bool) -> AttemptResult | None:
-    """None for a success. If `celery_decides`, it has already declined to retry."""
+    """Return what an exception means for the call, or None if it means success.
+
+    If `celery_decides`, the task's own retry policy has already declined to retry.
+    """
     if isinstance(error, Ignore) and not isinstance(error, Refused):
-        return None  # Also how `replace()` leaves a task.
+        return None  # That is also how `replace()` leaves a task.
     if isinstance(error, Reject):
         return failure(error, State.PENDING if error.requeue else State.FAILED)
     if any(at.name in AFTER_SUCCESS for at in traceback.extract_tb(error.__traceback__, limit=2)):
@@ -44,7 +48,7 @@ def of_error(error: BaseException, celery_decides: bool) -> AttemptResult | None
 
 
 def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any]) -> AttemptResult:
-    """`changed` are the options given to `retry()`."""
+    """Return what the task's `retry()` asks for. `changed` are the options that it was given."""
     signature, options = retry.sig, retry.sig.options
     if options["eta"]:
         due = clock.instant(maybe_make_aware(options["eta"], task.app.timezone))
@@ -60,6 +64,6 @@ def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any]) -> AttemptRes
         overrides = payload.encode_options({**changed, "expires": None})
     except InvalidCall as error:
         return failure(error, State.FAILED)._replace(error=retry)
-    ending = failure(retry.exc) if retry.exc else AttemptResult(State.PENDING, "Retry")
+    result = failure(retry.exc) if retry.exc else AttemptResult(State.PENDING, "Retry")
     due = min(due, clock.LATEST)
-    return ending._replace(state=State.PENDING, due=due, columns=columns, options=overrides)
+    return result._replace(state=State.PENDING, due=due, columns=columns, options=overrides)

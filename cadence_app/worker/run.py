@@ -1,4 +1,4 @@
-"""One run of a target, from the guard's yes to its recorded end."""
+"""One run of a target, from its admission by the guard to its recorded end."""
 
 import logging
 import os
@@ -35,17 +35,17 @@ current_run: ContextVar[Run | None] = ContextVar("cadence_run", default=None)
 
 
 class Run:
-    """`name` is that of its calls' task, which for a remote call is not the one that runs."""
+    """`name` is the task that the calls name. For a remote call, `task` only forwards to it."""
 
     def __init__(
         self, task: Task, name: str, alias: str, version: int, calls: list[Started]
     ) -> None:
         self.name, self.began = name, clock.now()
         self.task, self.alias, self.version, self.calls = task, alias, version, calls
-        self.held = Lease(alias, version, tuple(call.id for call in calls))
-        #: Endings of single calls of a batch.
-        self.verdicts: dict[str, AttemptResult] = {}
-        #: The task has used `retry()`, so its own policy holds in place of `attempts`.
+        self.lease = Lease(alias, version, tuple(call.id for call in calls))
+        #: The results of the calls of a batch that were failed or refused one by one.
+        self.own_results: dict[str, AttemptResult] = {}
+        #: Whether the task has used `retry()`, so that its own policy replaces `attempts`.
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
         self._retry: AttemptResult | None = None
         self._ended = False
@@ -53,36 +53,36 @@ class Run:
         self._span: Any = None
 
     def batch(self) -> list[BatchedCall]:
-        """The target's argument. A call that cannot be decoded fails, and is left out."""
+        """Return the target's argument. A call that cannot be decoded fails, and is left out."""
         batch = []
         for call in sorted(self.calls, key=attrgetter("due_at", "id")):
             try:
                 args, kwargs = payload.decode(call.payload)
-                batch.append(BatchedCall(call, args, kwargs, self.verdicts))
+                batch.append(BatchedCall(call, args, kwargs, self.own_results))
             except Exception as error:
-                ending = results.failure(error, State.FAILED)
-                self.verdicts[call.id] = ending._replace(whole_run=False)
+                result = results.failure(error, State.FAILED)
+                self.own_results[call.id] = result._replace(whole_run=False)
         return batch
 
     def execute(self, trace: Callable[[], Any], request: dict[str, Any], batched: bool) -> Any:
-        """Returns None if the task could not be called."""
+        """Call the tracer and return its answer, or None if the task could not be called."""
         first = self.calls[0]
         call = None if batched else current.CurrentCall(first.id, first.own_time, first.attempt)
         trail = max((call.trail or "" for call in self.calls), key=len) if batched else first.trail
-        scope = current.running_task.set(current.RunningTask(call, self.task.name, trail))
-        run = current_run.set(self)
-        leases.hold(self.held)
+        leases.hold(self.lease)
         try:
-            if conf().tracing or conf().context or any(map(attrgetter("context"), self.calls)):
-                return self._carrying(trace, request)
-            return self._traced(trace)
+            with (
+                current.running_task.set(current.RunningTask(call, self.task.name, trail)),
+                current_run.set(self),
+            ):
+                if conf().tracing or conf().context or any(map(attrgetter("context"), self.calls)):
+                    return self._with_context(trace, request)
+                return self._traced(trace)
         finally:
-            leases.release(self.held)
-            current_run.reset(run)
-            current.running_task.reset(scope)
+            leases.release(self.lease)
 
-    def _carrying(self, trace: Callable[[], Any], request: dict[str, Any]) -> Any:
-        """Within the span and the context that its calls were armed in."""
+    def _with_context(self, trace: Callable[[], Any], request: dict[str, Any]) -> Any:
+        """Run the task in a span, and in the context that its calls were armed in."""
         stack = ExitStack()
         try:
             if conf().tracing:
@@ -90,7 +90,7 @@ class Run:
                 self._span = stack.enter_context(span)
             context.restore({call.context for call in self.calls}, stack)
         except Exception as error:
-            self.celery_decides = False  # It has had no say.
+            self.celery_decides = False  # The task has not run, so its policy does not apply.
             self.end(error)
             return None
         else:
@@ -116,19 +116,20 @@ class Run:
         self._retry = results.of_retry(self.task, retry, options)
 
     def end(self, error: BaseException | None) -> bool:
-        """Record the end, the first time only. True if a call may run again."""
-        if self._ended or os.getpid() != self._pid:  # A fork of the target does not speak for it.
+        """Record the end, the first time only, and return whether a call may run again."""
+        # A process that the target has forked must not end the call.
+        if self._ended or os.getpid() != self._pid:
             return False
         self._ended = True
         common = self._retry or (error and results.of_error(error, self.celery_decides))
         done, again = self.calls, False
-        if common or self.verdicts:
-            unsuccessful = dict.fromkeys(self.held.ids, common) if common else {}
-            again = self._record(unsuccessful := unsuccessful | self.verdicts)
+        if common or self.own_results:
+            unsuccessful = dict.fromkeys(self.lease.ids, common) if common else {}
+            again = self._record(unsuccessful := unsuccessful | self.own_results)
             done = [call for call in self.calls if call.id not in unsuccessful]
         if done:
             slots = {call.slot: call.occurs_at is not None for call in done if call.slot}
-            successes.succeeded(self.alias, self.version, [call.id for call in done], slots)
+            successes.add(self.alias, self.version, [call.id for call in done], slots)
             if events.has_listeners("done"):
                 self._emit_done(done)
         return again
@@ -148,7 +149,7 @@ class Run:
         duration = clock.to_timedelta(took := clock.now() - self.began)
         if took >= conf().lease:
             with suppress(Error):
-                calls = self._not_taken_back(calls)
+                calls = self._still_ours(calls)
         for call in calls:
             about = call.id, self.name, call.due_at, call.attempt
             lateness = clock.to_timedelta(self.began - call.due_at)
@@ -156,8 +157,8 @@ class Run:
                 events.outcome("done", self.alias, about, lateness=lateness, duration=duration)
             )
 
-    def _not_taken_back(self, calls: list[Started]) -> list[Started]:
-        """A run that lost its lease has had another outcome."""
+    def _still_ours(self, calls: list[Started]) -> list[Started]:
+        """Return the calls that are still this run's. One that lost its lease had another end."""
         with internal_connection(self.alias) as using:
             rows = DelayedCall.objects.using(using).filter(
                 pk__in=[call.id for call in calls],

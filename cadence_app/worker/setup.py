@@ -26,7 +26,7 @@ def set_up(app: Celery) -> None:
 
 def shut_down() -> None:
     """Write what the background thread has not written yet."""
-    background.catch_up()
+    background.flush()
     close_internal_connections()
 
 

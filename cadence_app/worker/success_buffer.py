@@ -1,7 +1,7 @@
-"""Writes down how runs ended.
+"""Buffers successes, so that recording one seldom costs a round trip of its own.
 
-A success is written with the process's next start, or within 50 ms, or at exit. Anything else is
-written at once. What cannot be written is tried again, and its lease is kept meanwhile.
+A success is written with the process's next start, or within 50 ms, or at exit. One that cannot be
+written is tried again, and its lease is kept meanwhile.
 """
 
 import threading
@@ -28,18 +28,18 @@ class SuccessBuffer:
     def reset(self) -> None:
         #: The ids of calls that succeeded, by database and version.
         self.pending: dict[tuple[str, int], list[str]] = {}
-        self._keys: dict[str, dict[str, bool]] = {}
+        self._slots: dict[str, dict[str, bool]] = {}
         self._lock = threading.Lock()
-        self._booked = False
+        self._scheduled = False
 
-    def succeeded(self, alias: str, version: int, ids: list[str], slots: dict[str, bool]) -> None:
+    def add(self, alias: str, version: int, ids: list[str], slots: dict[str, bool]) -> None:
         with self._lock:
             self.pending.setdefault((alias, version), []).extend(ids)
             if slots:
-                self._keys.setdefault(alias, {}).update(slots)
-            booked, self._booked = self._booked, True
-        if not booked:
-            background.submit(self._flush_booked)
+                self._slots.setdefault(alias, {}).update(slots)
+            scheduled, self._scheduled = self._scheduled, True
+        if not scheduled:
+            background.submit(self._flush_scheduled)
 
     def start(self, alias: str, statement: Update, **values: Any) -> list[Row]:
         """Run a start, and write the successes so far in the same round trip."""
@@ -58,38 +58,39 @@ class SuccessBuffer:
                 return rows
         finally:
             if group and written != len(ids):
-                background.attempt(_finishing(Lease(*group, tuple(ids))))
+                background.run_now(_finish_job(Lease(*group, tuple(ids))))
 
     def flush(self) -> None:
         with self._lock:
             successes, self.pending = self.pending, {}
         for group, ids in successes.items():
-            background.attempt(_finishing(Lease(*group, tuple(ids))))
+            background.run_now(_finish_job(Lease(*group, tuple(ids))))
 
-    def _flush_booked(self) -> None:
+    def _flush_scheduled(self) -> None:
         with self._lock:
-            keys, self._keys, self._booked = self._keys, {}, False
+            keys, self._slots, self._scheduled = self._slots, {}, False
         self.flush()
         for alias, slots in keys.items():
-            background.attempt(partial(follow_up.wake_next, alias, slots))
+            background.run_now(partial(follow_up.wake_next, alias, slots))
 
 
-def _finishing(held: Lease) -> Callable[[], bool]:
-    leases.hold(held)
+def _finish_job(lease: Lease) -> Callable[[], bool]:
+    """Return a job that marks the calls as done. Their lease is held until it has."""
+    leases.hold(lease)
     tries = count()
 
     def job() -> bool:
-        (alias, version, ids), delayed = held, next(tries)
+        (alias, version, ids), delayed = lease, next(tries)
         with internal_connection(alias) as using:
             written = statements.finish(using, now=clock.now(), ids=ids, version=version)
             if delayed and (slots := {slot: True for (slot,) in written if slot}):
-                # They were woken in vain while this was waiting.
+                # What waits under these keys was woken in vain while this write was held up.
                 background.submit(partial(follow_up.wake_next, alias, slots), 0)
             if len(written) < len(ids):
                 calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=version)
                 if calls.filter(transitions.IS_RUNNING).exists():
                     return False
-        leases.release(held)
+        leases.release(lease)
         return True
 
     return job

@@ -1,7 +1,7 @@
 """Puts the guard in front of Celery's tracer, which is what runs a task in a worker.
 
-A message with no ticket goes to the tracer that Celery built. One with a ticket goes to a twin
-that also reports how the task ended.
+A message without Cadence's header goes to the tracer that Celery built. One with the header goes to
+a second tracer, which also reports how the task ended.
 """
 
 import logging
@@ -25,7 +25,7 @@ from cadence_app.worker.success_buffer import successes
 
 log = logging.getLogger(__name__)
 
-Trace = Callable[[str, Any, Any, dict[str, Any]], Any]
+type Trace = Callable[[str, Any, Any, dict[str, Any]], Any]
 RETRY_ARGUMENTS = ("args", "kwargs", "exc", "throw", "eta", "countdown", "max_retries")
 
 
@@ -42,35 +42,35 @@ class GuardedTracer:
         return trace
 
     def __call__(self, task_id: str, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
-        # Removed, or Celery would copy it to the messages that this task sends in its own name.
-        header = request.pop(call_header.NAME, None)
-        if header is None:
+        # The header is removed, or Celery would copy it to messages that the task sends itself.
+        text = request.pop(call_header.NAME, None)
+        if text is None:
             if successes.pending:
                 successes.flush()  # This task might take the process down with it.
             return self.plain(task_id, args, kwargs, request)
         try:
-            given = call_header.read(header)
-            connections.settings[given.alias]
+            header = call_header.read(text)
+            connections.settings[header.alias]
         except (KeyError, TypeError, ValueError) as error:
             log.error("Left %s[%s] to another worker: %r", self.task.name, task_id, error)
             return _not_started()
-        ids = given.ids(task_id, args)
-        if given.batch and not self.batched:
-            parent.bounce(given, ids, f"{self.task.name} no longer takes batches")
+        ids = header.ids(task_id, args)
+        if header.batch and not self.batched:
+            parent.bounce(header, ids, f"{self.task.name} no longer takes batches")
             return _not_started()
-        guard = Guard(given, ids, with_payload=self.batched or given.bare)
+        guard = Guard(header, ids, with_payload=self.batched or header.bare)
         if not (calls := guard.admit()):
             return _not_started()
         name = args[0] if self.task.name == registry.FORWARD else self.task.name
-        run = Run(self.task, name, given.alias, guard.version, calls)
-        run.celery_decides |= bool(request.get("retries")) and guard.version == given.version
+        run = Run(self.task, name, header.alias, guard.version, calls)
+        run.celery_decides |= bool(request.get("retries")) and guard.version == header.version
         if self.batched:
             args, kwargs = [run.batch()], {}
             if not args[0]:
                 run.end(None)
                 return _not_started()
         elif guard.with_payload:
-            if guard.version != given.version:
+            if guard.version != header.version:
                 request["retries"] = 0
             if self.task.name == registry.FORWARD:
                 args = [args[0], *payload.decode(calls[0].payload), args[3]]
@@ -81,7 +81,7 @@ class GuardedTracer:
 
 
 def _not_started() -> Any:
-    """What Celery's tracer returns for a task that raised `Ignore`."""
+    """Return what Celery's tracer does for a task that raised `Ignore`."""
     try:
         raise Ignore()  # `ExceptionInfo` needs a traceback.
     except Ignore as ignore:
@@ -97,7 +97,7 @@ class Reporter(TraceInfo):
     def __init__(self, state: str, retval: BaseException) -> None:
         run = current_run.get()
         if run and run.end(retval) and state == states.FAILURE:
-            # As under autoretry: errbacks, `on_failure` and the result wait for the last attempt.
+            # Errbacks, `on_failure` and the result wait for the last attempt, as under autoretry.
             state, retval = states.RETRY, Retry(exc=get_pickleable_exception(retval))
         super().__init__(state, retval)
 

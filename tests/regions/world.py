@@ -11,7 +11,7 @@ from cadence_app.brokers import memory
 from cadence_app.celeryapp.registry import SWEEP
 from cadence_app.core import clock
 from cadence_app.dispatch.sweep import sweep
-from cadence_app.testing.raised import Watch
+from cadence_app.testing.raised import ExceptionLog
 from cadence_app.testing.runtime import TimelineRuntime
 from cadence_app.worker import inline
 from tests.sample.tasks import labels, note, runs
@@ -24,7 +24,7 @@ class Region:
     def __init__(self, world, url, cadence):
         self.world, self.url, self.cadence = world, url, cadence
         self.broker = memory.MemoryBroker()
-        self.runtime = TimelineRuntime(self.broker, Watch())
+        self.runtime = TimelineRuntime(self.broker, ExceptionLog())
         self.messages = self.broker.messages
         self.stack = ExitStack()
         self.ran, self.received = [], 0

@@ -96,5 +96,5 @@ if connection.vendor != "sqlite":  # Where an open transaction holds every row.
         with open_transaction(hold, commit=False):
             committing.deliver(committing.messages[0])
             assert history() == [(1, "running")]
-        background.catch_up()
+        background.flush()
         assert (history(), Schedule.objects.get().state) == ([(1, "refused")], "ended")

@@ -156,7 +156,7 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
             committing.run_due()
         with mock.patch.object(background, "catch_up"), mock.patch.object(successes, "flush"):
             committing.deliver(committing.messages[0])
-        background.catch_up()
+        background.flush()
         committing.run_due()
         assert labels() == ["old", "new"]
 

@@ -13,7 +13,7 @@ class Declared(Protocol):
 
     @property
     def region(self) -> int | None:
-        """The one rank in which it runs, or None if it runs in each."""
+        """This is the one rank in which it runs, or None if it runs in each."""
 
     def row(self, rank: int) -> ScheduleRow:
         """Return its row for a rank. Raises `InvalidCall` if it does not fit its task."""
@@ -23,7 +23,7 @@ declarations: list[Declared] = []
 
 
 def rows(rank: int) -> tuple[dict[str, ScheduleRow], list[str]]:
-    """What the code declares for a rank, by id, and what is wrong with the rest."""
+    """Return the rows that the code declares for a rank, by id, and the mistakes in the rest."""
     found: dict[str, ScheduleRow] = {}
     wrong = []
     for declaration in declarations:

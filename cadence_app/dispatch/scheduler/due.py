@@ -40,7 +40,7 @@ def arm_due(alias: str, region: int, stop: Callable[[], bool]) -> Iterator[list[
             batches = advance(alias, ids, until, claim=True)
             passed += len(ids) - sum(batch.locked - batch.left for batch in batches)
             claimed = [*batch.claimed for batch in batches]
-            del batches  # Kept during the sending, their rows would age into full collections.
+            del batches  # Rows that were kept during the sending would bring on full collections.
             yield claimed
         if len(page) < PAGE:
             return

@@ -16,7 +16,7 @@ from cadence_app.core import clock, events
 from cadence_app.core.conf import conf
 from cadence_app.core.recurrence import NEVER, Interval
 from cadence_app.dispatch.scheduler import sync
-from cadence_app.dispatch.scheduler.plan import CATCH_UP, DROP, SKIP, Passed, Plan, Run
+from cadence_app.dispatch.scheduler.plan import CATCH_UP, DROP, SKIP, LastRun, NotRun, Plan
 from cadence_app.models import State
 from cadence_app.models.states import Lane
 from cadence_app.storage import schedule_rows, statements, transitions
@@ -83,16 +83,16 @@ class Batch:
         self._ended: list[ScheduleRow] = []
         self._gone: set[str] = set()
         due = [row for row in locked if is_due(row, until) and sync.may_arm(row, self.now)]
-        #: How many are still due, and are left to a process with other code.
+        #: The number that are still due, and are left to a process with other code.
         self.left = sum(is_due(row, until) for row in locked) - len(due)
         if due:
             self._work(due)
 
     def _work(self, rows: list[ScheduleRow]) -> None:
         connection, ids = self.connection, [row.id for row in rows]
-        database = get_backend(connection)
-        database.hold_keys(connection, ids, wait=False)
-        live = self._clear_the_way(schedule_rows.live(connection, ids), rows)
+        backend = get_backend(connection)
+        backend.hold_keys(connection, ids, wait=False)
+        live = self._end_stale_calls(schedule_rows.live(connection, ids), rows)
         runs, busy = self._runs(rows, live), {call.slot for call in live}
         for row in rows:
             try:
@@ -102,12 +102,12 @@ class Batch:
                 later = self.until + LONGEST_PAUSE
                 self._moves.append((row.id, row.next_at, later, row.last_id, row.busy_since))
         if calls := self.armed + self._records:
-            database.insert_many(connection, calls, None, None)
+            backend.insert_many(connection, calls, None, None)
         if self._moves:
-            database.rows.write(connection, schedule_rows.TABLE, MOVED, self._moves)
+            backend.rows.write(connection, schedule_rows.TABLE, MOVED, self._moves)
         schedule_rows.write(connection, self._ended, schedule_rows.STATUS_COLUMNS)
 
-    def _clear_the_way(self, live: list[LiveCall], rows: list[ScheduleRow]) -> list[LiveCall]:
+    def _end_stale_calls(self, live: list[LiveCall], rows: list[ScheduleRow]) -> list[LiveCall]:
         """End the waiting calls that should not hold up the next, and return what is still live."""
         if not (waiting := [call for call in live if call.lane == WAITING]):
             return live
@@ -124,8 +124,8 @@ class Batch:
         self._gone = {row[0].replace("-", "") for row in self._dropped + self._superseded}
         return [call for call in live if call.id not in self._gone]
 
-    def _runs(self, rows: list[ScheduleRow], live: list[LiveCall]) -> dict[str, Run]:
-        """The last run of each schedule whose next occurrence may have fallen due during it.
+    def _runs(self, rows: list[ScheduleRow], live: list[LiveCall]) -> dict[str, LastRun]:
+        """Return the last run of each schedule whose next occurrence may have fallen due in it.
 
         A run whose worker fell silent is left out: nobody knows how long it lasted.
         """
@@ -138,10 +138,12 @@ class Batch:
             )
             for slot, call_id, state, suspect, *times in found:
                 if state in RAN and all(times) and not suspect and call_id not in self._gone:
-                    runs[slot] = Run(*times)
+                    runs[slot] = LastRun(*times)
         for call in live:
             if call.lane == RUNNING and not call.suspect:
-                runs[call.slot] = Run(call.armed_at, call.started_at, min(now + 1, call.wake_at))
+                runs[call.slot] = LastRun(
+                    call.armed_at, call.started_at, min(now + 1, call.wake_at)
+                )
         return runs
 
     def _move_on(self, row: ScheduleRow, plan: Plan, is_free: bool) -> None:
@@ -153,14 +155,14 @@ class Batch:
                 new |= self._sent
                 self.claimed.append(_claimed(new))
             last_id = new["id"]
-        if plan.passed:
-            self._records += [_record(row, plan, each, now) for each in plan.passed]
+        if plan.not_run:
+            self._records += [_record(row, plan, each, now) for each in plan.not_run]
         if plan.end <= now:
             self._ended.append(row.ended(now, schedule_rows.EXPIRED))
             return
         next_at, wake_at = row.upcoming(plan.due)
         if wake_at is not None and wake_at <= self.until:
-            # Beyond this sweep's reach, and at first within the next one's.
+            # It wakes beyond this sweep's reach, and at first within the next one's.
             wake_at = self.until + 1 + min(max(now - wake_at, 0) // 4, LONGEST_PAUSE)
         self._moves.append((row.id, next_at, wake_at, last_id, plan.busy_since))
 
@@ -192,10 +194,10 @@ def _claimed(new: NewCall) -> Claimed:
     return Claimed(dashed(new["id"]), NEVER, *_claimed_columns(new))
 
 
-def _record(row: ScheduleRow, plan: Plan, passed: Passed, now: int) -> NewCall:
+def _record(row: ScheduleRow, plan: Plan, not_run: NotRun, now: int) -> NewCall:
     """Return a finished call that stands for occurrences which will not run."""
-    new = _occurrence(row, plan, passed.due, now) | transitions.finished(passed.state, now)
-    new |= {"reason": passed.reason, "overdue": row.overdue, "expires_at": row.expires_at}
-    if passed.state == State.SKIPPED:  # It cannot be replayed, so it needs no arguments.
+    new = _occurrence(row, plan, not_run.due, now) | transitions.finished(not_run.state, now)
+    new |= {"reason": not_run.reason, "overdue": row.overdue, "expires_at": row.expires_at}
+    if not_run.state == State.SKIPPED:  # It cannot be replayed, so it needs no arguments.
         new |= {"payload": "[[],{}]", "size": 7}
     return new

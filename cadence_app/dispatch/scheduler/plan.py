@@ -1,4 +1,4 @@
-"""What a schedule's policies make of its occurrences. It only reckons: `advance` writes."""
+"""Works out, by a schedule's policies, which occurrences run. `occurrences` stores the result."""
 
 from typing import NamedTuple
 
@@ -10,12 +10,12 @@ from cadence_app.storage.schedule_rows import ScheduleRow
 
 DROP, LATEST, CATCH_UP = Missed.values
 SKIP, QUEUE = Overlap.values
-LONGEST_GRACE = 30 * clock.SECOND
-#: Skipped occurrences that one look records singly. The rest share a row.
-MOST_SKIPS = 20
+LONGEST_TOLERANCE = 30 * clock.SECOND
+#: The most skipped occurrences that one plan records in rows of their own. The rest share a row.
+MAX_SKIP_ROWS = 20
 
 
-class Run(NamedTuple):
+class LastRun(NamedTuple):
     """The schedule's last run. If it is still going, `end` is how long it is known to last."""
 
     armed: int
@@ -23,7 +23,7 @@ class Run(NamedTuple):
     end: int
 
 
-class Passed(NamedTuple):
+class NotRun(NamedTuple):
     """An occurrence, or a stretch of them, that will not run."""
 
     due: int
@@ -31,29 +31,30 @@ class Passed(NamedTuple):
     reason: str
 
 
-def grace(gap: int) -> int:
-    return max(clock.SECOND, min(gap // 10, LONGEST_GRACE))
+def _drop_tolerance(gap: int) -> int:
+    """Return how late an occurrence may start under `missed="drop"`, given the gap to the next."""
+    return max(clock.SECOND, min(gap // 10, LONGEST_TOLERANCE))
 
 
 class Plan:
-    """`due` is the first occurrence that has not been dealt with."""
+    """What becomes of one schedule's occurrences. `due` is the first that is not dealt with."""
 
-    __slots__ = ("busy_since", "due", "end", "now", "passed", "recurrence", "row", "run")
+    __slots__ = ("busy_since", "due", "end", "not_run", "now", "recurrence", "row", "run")
 
-    def __init__(self, row: ScheduleRow, run: Run | None, now: int) -> None:
+    def __init__(self, row: ScheduleRow, run: LastRun | None, now: int) -> None:
         self.row, self.run, self.now, self.recurrence = row, run, now, row.recurrence()
         self.due, self.busy_since = row.next_at or NEVER, row.busy_since
         self.end = NEVER if row.expires_at is None else row.expires_at
-        self.passed: list[Passed] = []
+        self.not_run: list[NotRun] = []
         if run and row.overlap == SKIP:
             self._skip(run)
         if self.end <= now:
-            self._pass(self.end, State.DROPPED, "MISSED")
+            self._give_up(self.end, State.DROPPED, "MISSED")
 
     def take(self, until: int) -> int | None:
-        """The occurrence to arm, if one is due by then. No call of the schedule may be live."""
+        """Return the occurrence to arm, if one is due by then. The schedule must be idle."""
         if self.due <= self.now:
-            self._pass(self._first_worth_running(), State.DROPPED, "MISSED")
+            self._give_up(self._first_worth_running(), State.DROPPED, "MISSED")
         if self.due > until or self.due >= self.end:
             return None
         if not (self.run and self.now - self.run.end <= conf().look_ahead):
@@ -65,7 +66,7 @@ class Plan:
         row = self.row
         if row.overdue_given or row.missed == CATCH_UP or row.overlap == QUEUE:
             return row.overdue
-        return grace(self.due - taken) if row.missed == DROP else self.due - taken - 1
+        return _drop_tolerance(self.due - taken) if row.missed == DROP else self.due - taken - 1
 
     def _first_worth_running(self) -> int:
         row, recurrence, run = self.row, self.recurrence, self.run
@@ -73,31 +74,32 @@ class Plan:
         allowed = row.overdue
         queued = run and row.overlap == QUEUE and first < run.end
         if allowed is None and row.missed == DROP and not queued:
-            allowed = grace(recurrence.after(first) - first)
+            allowed = _drop_tolerance(recurrence.after(first) - first)
         if allowed is not None and first < self.now - allowed:
             return recurrence.after(self.now - allowed - 1)
         return first
 
-    def _skip(self, run: Run) -> None:
+    def _skip(self, run: LastRun) -> None:
         if run.start - run.armed > conf().stale_after:
-            self.busy_since = None  # Another outage, whose occurrences are owed too.
+            self.busy_since = None  # That was another outage, so its occurrences are owed too.
         since = self.busy_since or run.start
-        if self.due < since:  # It was late before that run began.
+        if self.due < since:  # The occurrence was late before that run began.
             if self.row.missed == CATCH_UP:
-                # From a run as long as the gap, all count as one, or it might never catch up.
+                # Once a run takes as long as the gap, the runs that follow count as one long run.
+                # Otherwise the schedule might never catch up.
                 if run.end - run.start >= self.recurrence.after(self.due) - self.due:
                     self.busy_since = since
                 return
             if self.recurrence.after(since - 1) >= run.end:
                 return
-            self._pass(since, State.DROPPED, "MISSED")
+            self._give_up(since, State.DROPPED, "MISSED")
         self.busy_since = None
-        for left in reversed(range(MOST_SKIPS)):
+        for left in reversed(range(MAX_SKIP_ROWS)):
             if self.due >= min(run.end, self.end):
                 return
-            self._pass(self.due + 1 if left else run.end, State.SKIPPED, "STILL_RUNNING")
+            self._give_up(self.due + 1 if left else run.end, State.SKIPPED, "STILL_RUNNING")
 
-    def _pass(self, before: int, state: State, why: str) -> None:
+    def _give_up(self, before: int, state: State, why: str) -> None:
         """Give up the occurrences before then, in one record."""
         before = min(before, self.end)
         if self.due < before:
@@ -105,7 +107,7 @@ class Plan:
             which = f"the occurrence at {_shown(first)}"
             if last > first:
                 which = f"every occurrence from {_shown(first)} to {_shown(last)}"
-            self.passed.append(Passed(first, state.value, f"{why}: {which}."))
+            self.not_run.append(NotRun(first, state.value, f"{why}: {which}."))
             self.due = self.recurrence.after(last)
 
 

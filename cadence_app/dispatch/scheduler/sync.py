@@ -2,8 +2,8 @@
 
 A row notes when the process that wrote its values started. A process that started later is taken
 to have the newer code: it may write other values, and it arms nothing that it does not declare.
-An older process follows the row. Once no sweep has confirmed a row for a while, any code's word
-holds, which is how a removal or a rollback is completed.
+An older process follows the row. Once no sweep has confirmed a row for a while, any process may
+change or end it, which is how a removal or a rollback is completed.
 """
 
 import logging
@@ -41,30 +41,31 @@ def sync_declarations(alias: str, rank: int) -> None:
     if abs(now - then) < EVERY and by is runtime.current():
         return
     if alias == router.db_for_write(DelayedCall):
-        _follow_the_code(alias, rank)
+        _sync_rank(alias, rank)
     prune_schedules(alias, seconds=PRUNE_SECONDS)
     _last[alias, rank] = now, runtime.current()
 
 
 def may_arm(row: ScheduleRow, now: int) -> bool:
+    """Return False for a declared schedule that this process's newer code has removed."""
     if row.declared_at is None:
         return True
     if row.region not in _own:
-        _wanted(row.region)
-    return row.id in _own[row.region] or not _yields(row, now)
+        _declared_rows(row.region)
+    return row.id in _own[row.region] or not _gives_way(row, now)
 
 
-def _wanted(rank: int) -> dict[str, ScheduleRow]:
+def _declared_rows(rank: int) -> dict[str, ScheduleRow]:
     registry.import_tasks(registry.celery_app())
-    wanted, wrong = declared.rows(rank)
+    in_code, wrong = declared.rows(rank)
     for mistake in wrong:
         log.error("%s", mistake)
-    _own[rank] = set(wanted)
-    return wanted
+    _own[rank] = set(in_code)
+    return in_code
 
 
-def _yields(row: ScheduleRow, now: int) -> bool:
-    """The row must give way to this process's code."""
+def _gives_way(row: ScheduleRow, now: int) -> bool:
+    """Return whether the row must give way to this process's code."""
     return started_at >= (row.declared_at or 0) or _is_forgotten(row, now)
 
 
@@ -72,18 +73,18 @@ def _is_forgotten(row: ScheduleRow, now: int) -> bool:
     return (row.seen_at or 0) < now - FORGOTTEN
 
 
-def _follow_the_code(alias: str, rank: int) -> None:
-    wanted, now = _wanted(rank), clock.now()
+def _sync_rank(alias: str, rank: int) -> None:
+    in_code, now = _declared_rows(rank), clock.now()
     with internal_connection(alias) as using:
         unconfirmed = Schedule.objects.using(using).filter(seen_at__lt=now - FORGOTTEN)
         found = unconfirmed.values_list("pk", "region")
-        ids = sorted({*wanted, *(pk.hex for pk, region in found if region == rank)})
+        ids = sorted({*in_code, *(pk.hex for pk, region in found if region == rank)})
         connection = connections[using]
         known = {row.id: row for row in schedule_rows.read(connection, ids)} if ids else {}
         for each in ids:
-            if _is_behind(known.get(each), wanted.get(each), now):
-                settle = partial(_settle, known.get(each), wanted.get(each))
-                list(schedule_rows.for_unlocked(connection, [each], settle))
+            if _is_behind(known.get(each), in_code.get(each), now):
+                sync = partial(_sync_row, known.get(each), in_code.get(each))
+                list(schedule_rows.for_unlocked(connection, [each], sync))
 
 
 def _is_behind(old: ScheduleRow | None, new: ScheduleRow | None, now: int) -> bool:
@@ -92,7 +93,7 @@ def _is_behind(old: ScheduleRow | None, new: ScheduleRow | None, now: int) -> bo
     return abs(now - (old.seen_at or 0)) >= EVERY
 
 
-def _settle(
+def _sync_row(
     seen: ScheduleRow | None,
     new: ScheduleRow | None,
     connection: Connection,
@@ -100,14 +101,14 @@ def _settle(
 ) -> None:
     old, now = next(iter(locked), None), clock.now()
     if seen and not old:
-        return  # Another transaction holds it.
+        return  # Another transaction holds the row.
     if new is None:
         if old and old.state != schedule_rows.ENDED and _is_forgotten(old, now):
             schedule_rows.stop(connection, [old.ended(now, "It is no longer declared.")])
             log.info("The schedule %r is no longer declared, and has ended.", old.key)
     elif old and schedule_rows.is_unchanged(old, new):
         schedule_rows.write(connection, [old._replace(seen_at=now)], ["seen_at"])
-    elif old is None or old.state == schedule_rows.ENDED or _yields(old, now):
+    elif old is None or old.state == schedule_rows.ENDED or _gives_way(old, now):
         if old and old.state == schedule_rows.ENDED and (new.expires_at or NEVER) <= now:
             return
         get_backend(connection).hold_keys(connection, [new.id], wait=False)
