@@ -29,9 +29,23 @@ def postgres(name: str) -> Path:
     return initdb.resolve().with_name(name)
 
 
-def rabbitmq() -> Path:
-    # What Debian puts on PATH is a wrapper that runs the machine's own node.
-    return find("rabbitmq-server", "rabbitmq-server", Path("/usr/lib/rabbitmq/bin"))
+def rabbitmq(name: str) -> Path:
+    """A program of conda-forge's RabbitMQ, or of the Erlang that comes with it.
+
+    PATH is not searched, because what a distribution puts there runs the machine's own node.
+    """
+    prefix = CONDA / "rabbitmq-server"
+    directories = [f"{prefix}/lib/rabbitmq/sbin", f"{prefix}/lib/erlang/bin"]
+    if found := shutil.which(name, path=os.pathsep.join(directories)):
+        return Path(found)
+    raise FileNotFoundError(f"{name} was not found. To install it, run {_install(prefix.name)}")
+
+
+def newest_postgres(name: str) -> Path:
+    """One of the programs of conda-forge's PostgreSQL, which is newer than Debian's."""
+    if (program := CONDA / "postgresql" / "bin" / name).exists():
+        return program.resolve()
+    raise FileNotFoundError(f"{program} was not found. To install it, run {_install('postgresql')}")
 
 
 def system(name: str, package: str) -> Path:
@@ -46,10 +60,13 @@ def conda(name: str, package: str) -> Path:
     # MariaDB installs a link named `mysqld`.
     if found is None or Path(found).resolve().name == "mariadbd":
         raise FileNotFoundError(
-            f"{name} was not found. Add its directory to PATH, or install it with "
-            f"micromamba create --prefix {CONDA / package} --channel conda-forge {package}"
+            f"{name} was not found. Add its directory to PATH, or run {_install(package)}"
         )
     return Path(found)
+
+
+def _install(package: str) -> str:
+    return f"micromamba create --prefix {CONDA / package} --channel conda-forge {package}"
 
 
 def _pg_config_bindir() -> list[Path]:

@@ -1,7 +1,5 @@
 """Looking into a broker's queues, whichever broker it is."""
 
-import json
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +7,13 @@ from typing import Any
 import kombu
 from amqp.exceptions import NotFound
 
-from harness import binaries
 from harness.servers import SQS, RabbitMQ, Server
+
+DELETE_QUEUES = """
+[{ok, _} = rabbit_amqqueue:delete(Queue, false, false, <<"guest">>)
+ || Queue <- rabbit_amqqueue:list(), not rabbit_amqqueue:is_exclusive(Queue)]
+"""
+"""Exclusive queues are left out, as they go with their connections."""
 
 
 @contextmanager
@@ -48,10 +51,4 @@ def remove_all(broker: RabbitMQ | SQS) -> None:
         for url in client.list_queues().get("QueueUrls", []):
             client.delete_queue(QueueUrl=url)
         return
-    command = [str(binaries.rabbitmq().with_name("rabbitmqctl")), "--formatter=json"]
-    env = broker.process.env | {"RABBITMQ_CTL_ERL_ARGS": "-kernel inet_dist_listen false"}
-    listed = subprocess.check_output([*command, "list_queues", "name", "exclusive"], env=env)
-    with channel_of(broker) as channel:
-        for queue in json.loads(listed):
-            if not queue["exclusive"]:  # Those go with their connections.
-                channel.queue_delete(queue["name"])
+    broker.evaluate(DELETE_QUEUES)

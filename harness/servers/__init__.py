@@ -10,7 +10,7 @@ from harness.servers.base import HOST, Database, Server, free_port
 from harness.servers.mongodb import MongoDB
 from harness.servers.mysql import MariaDB, MySQL
 from harness.servers.pgbouncer import PgBouncer
-from harness.servers.postgres import Postgres
+from harness.servers.postgres import NewestPostgres, Postgres
 from harness.servers.rabbitmq import QuorumRabbitMQ, RabbitMQ
 from harness.servers.redis import Redis
 from harness.servers.sqs import SQS
@@ -19,6 +19,7 @@ Broker = Redis | RabbitMQ | SQS
 
 DATABASES: dict[str, type[Database]] = {
     "postgres": Postgres,
+    "postgres18": NewestPostgres,
     "pgbouncer": PgBouncer,
     "mariadb": MariaDB,
     "mysql": MySQL,
@@ -41,6 +42,7 @@ __all__ = [
     "MariaDB",
     "MongoDB",
     "MySQL",
+    "NewestPostgres",
     "PgBouncer",
     "Postgres",
     "QuorumRabbitMQ",

@@ -17,6 +17,7 @@ class Postgres(Database):
     """PostgreSQL with its durable defaults. Keyword arguments are configuration parameters."""
 
     stop_signal = signal.SIGINT  # "Fast" shutdown: SIGTERM would wait for every client to leave.
+    _program = staticmethod(binaries.postgres)
 
     @property
     def url(self) -> str:
@@ -61,15 +62,21 @@ class Postgres(Database):
     def _prepare(self) -> Process:
         data = self.directory / "data"
         options = {"cwd": self.directory, **self._owner()}
-        initdb = [str(binaries.postgres("initdb")), "--no-sync", "--auth=trust", "--no-locale"]
+        initdb = [str(self._program("initdb")), "--no-sync", "--auth=trust", "--no-locale"]
         initdb += ["--encoding=UTF8", "--username=postgres", str(data)]
         subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **options)
         config = {"listen_addresses": HOST, "port": self.port, "unix_socket_directories": ""}
         flags = [f"--{name}={value}" for name, value in (config | self._config).items()]
-        return Process([binaries.postgres("postgres"), "-D", data, *flags], log=self.log, **options)
+        return Process([self._program("postgres"), "-D", data, *flags], log=self.log, **options)
 
     def _answers(self) -> bool:
         return answers(self.url)
+
+
+class NewestPostgres(Postgres):
+    """The PostgreSQL of conda-forge, in place of the machine's own."""
+
+    _program = staticmethod(binaries.newest_postgres)
 
 
 def answers(url: str) -> bool:

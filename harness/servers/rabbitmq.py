@@ -1,6 +1,8 @@
 """A throwaway RabbitMQ."""
 
+import os
 import shutil
+import subprocess
 from typing import Self
 
 import kombu
@@ -11,7 +13,14 @@ from harness.servers.base import HOST, Server, free_port
 
 
 class RabbitMQ(Server):
-    """One RabbitMQ node with a port mapper of its own, so it never meets the machine's."""
+    """One RabbitMQ node with a port mapper of its own, so it never meets the machine's.
+
+    Its arguments are lines of rabbitmq.conf.
+    """
+
+    def __init__(self, *config: str) -> None:
+        self._config = config
+        super().__init__()
 
     @property
     def url(self) -> str:
@@ -28,6 +37,20 @@ class RabbitMQ(Server):
         shutil.rmtree(self.directory / "data")
         self.start()
 
+    def evaluate(self, expression: str) -> str:
+        """Return the value of an Erlang expression in the node.
+
+        `rabbitmqctl` would start an Erlang machine of its own, which takes a second of CPU.
+        """
+        address = f"{HOST}:{self.process.env['RABBITMQ_DIST_PORT']}"
+        command = [str(binaries.rabbitmq("erl_call")), "-address", address, "-R", "-e"]
+        answer = subprocess.check_output(
+            command, input=f"{expression.strip()}.\n", env=self.process.env, text=True, timeout=60
+        )
+        if not answer.startswith("{ok,"):
+            raise RuntimeError(f"RabbitMQ answered {answer} to {expression}")
+        return answer
+
     def close(self) -> None:
         self.process.kill()
         self._epmd.kill()
@@ -35,11 +58,13 @@ class RabbitMQ(Server):
 
     def _prepare(self) -> Process:
         env = self._environment()
-        epmd = [binaries.find("epmd", "rabbitmq-server")]
+        epmd = [binaries.rabbitmq("epmd")]
         self._epmd = Process(epmd, log=self.directory / "epmd.log", env=env)
-        (self.directory / "rabbitmq.conf").write_text(f"listeners.tcp.1 = {HOST}:{self.port}\n")
+        lines = [f"listeners.tcp.1 = {HOST}:{self.port}", *self._config]
+        (self.directory / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
         (self.directory / "plugins").write_text("[].\n")
-        return Process([binaries.rabbitmq()], log=self.log, env=env, cwd=self.directory)
+        server = binaries.rabbitmq("rabbitmq-server")
+        return Process([server], log=self.log, env=env, cwd=self.directory)
 
     def _environment(self) -> dict[str, str]:
         files = {
@@ -52,6 +77,7 @@ class RabbitMQ(Server):
             "RABBITMQ_LOG_BASE": "logs",
         }
         return {name: str(self.directory / file) for name, file in files.items()} | {
+            "PATH": os.pathsep.join([str(binaries.rabbitmq("erl").parent), *os.get_exec_path()]),
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(free_port()),
             "RABBITMQ_DIST_PORT": str(free_port()),
@@ -81,9 +107,3 @@ class QuorumRabbitMQ(RabbitMQ):
             "task_create_missing_queue_type": "quorum",
             "task_create_missing_queue_exchange_type": "topic",
         }
-
-    def kill(self) -> None:
-        """It is stopped, as RabbitMQ 3.10 may never elect a leader for a queue that was declared
-        moments before a crash. Every test's queues are that new. `wipe` is still a crash.
-        """
-        self.stop()

@@ -6,6 +6,7 @@ import pytest
 from kombu.utils import json
 
 from harness import queues
+from harness.servers import RabbitMQ
 from harness.waiting import wait_for
 from tests.system.support import (
     NOW,
@@ -189,20 +190,36 @@ def test_messages_that_close_the_channel_cost_their_neighbours_nothing(site, cal
     states = [caller.row(call.id).state for call in calls]
     assert states == ["sent", "pending", "failed", "sent"] * 4
     assert "user_id" in caller.row(calls[2].id).reason
+    broker.process.wait_for_output("operation basic.publish caused a channel exception")
     assert ids_in(broker, queue) == ids_of(caller, calls, "sent")
 
 
-def test_messages_that_close_the_connection_or_go_astray_hold_up_no_other(deploy, broker, queue):
-    plugin = {"exchange": f"{queue}-delayed", "exchange_type": "x-delayed-message"}
-    site = deploy(task_default_queue=queue, task_queues={queue: {}, f"{queue}-plugin": plugin})
-    caller, astray = site.caller(), {"exchange": "nowhere", "routing_key": "k"}
-    faults = [{"queue": f"{queue}-plugin"}, {"immediate": True}, *[astray] * 4]
-    calls = [stored(caller, f"{n}", **options) for n, options in enumerate([*faults, *[{}] * 10])]
-    sweep(site)
+class TestWhereTransientQueuesAreForbidden:
+    """Declaring one closes the connection. RabbitMQ 4 closes only the channel for other faults."""
 
-    states = [caller.row(call.id).state for call in calls]
-    assert states == ["pending", "failed", *["pending"] * 4, *["sent"] * 10]
-    assert ids_in(broker, queue) == ids_of(caller, calls, "sent")
+    @pytest.fixture
+    def broker(self):
+        with RabbitMQ("deprecated_features.permit.transient_nonexcl_queues = false") as server:
+            yield server
+
+    def test_messages_that_close_the_connection_or_go_astray_hold_up_no_other(
+        self, deploy, broker, queue
+    ):
+        unfit = {
+            "transient": {"exchange": "transient", "queue_durable": False},
+            "plugin": {"exchange": "delayed", "exchange_type": "x-delayed-message"},
+        }
+        site = deploy(task_default_queue=queue, task_queues={queue: {}, **unfit})
+        caller, astray = site.caller(), {"exchange": "nowhere", "routing_key": "k"}
+        faults = [{"queue": "transient"}, {"queue": "plugin"}, {"immediate": True}, *[astray] * 4]
+        calls = [stored(caller, f"{n}", **each) for n, each in enumerate([*faults, *[{}] * 10])]
+        sweep(site)
+
+        states = [caller.row(call.id).state for call in calls]
+        assert states == ["pending", "pending", "failed", *["pending"] * 4, *["sent"] * 10]
+        assert ids_in(broker, queue) == ids_of(caller, calls, "sent")
+        for method in ("queue.declare", "basic.publish"):
+            broker.process.wait_for_output(f"operation {method} caused a connection exception")
 
 
 def test_ticks_expire_in_the_queue(site, broker, queue):
