@@ -10,7 +10,7 @@ from multiprocessing.managers import BaseManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from harness.processes import Process
+from harness.processes import ForkedProcess, Process
 from harness.record import Record
 from harness.servers import Server
 
@@ -143,8 +143,10 @@ class Deployment:
 
     def _start(self, name: str, module: str, /, *arguments: str, **env: str) -> Process:
         command = [sys.executable, "-m", module, *arguments]
-        process = Process(
-            command, log=self.directory / f"{name}.log", env=self._env | env, cwd=ROOT
-        )
+        env = self._env | env
+        # A fork has Django imported, and its interpreter has already read PYTHONPATH.
+        can_fork = env["DJANGO_SETTINGS_MODULE"] and "PYTHONPATH" not in env
+        kind = ForkedProcess if can_fork else Process
+        process = kind(command, log=self.directory / f"{name}.log", env=env, cwd=ROOT)
         self.processes.append(process)
         return process.start()

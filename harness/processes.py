@@ -7,10 +7,11 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import psutil
 
+from harness.forkserver import Fork
 from harness.waiting import wait_for
 
 
@@ -32,7 +33,7 @@ class Process:
         self.log = log
         self.env = {**os.environ, **(env or {})}
         self._options = options
-        self._popen: subprocess.Popen[bytes] | None = None
+        self._popen: subprocess.Popen[bytes] | Fork | None = None
         self._log_offset = 0
 
     def __enter__(self) -> Self:
@@ -54,15 +55,7 @@ class Process:
             raise RuntimeError(f"{self.log.stem} is already running.")
         with self.log.open("ab") as log:
             self._log_offset = log.tell()
-            self._popen = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-                env=self.env,
-                **self._options,
-            )
+            self._popen = self._spawn(log)
         atexit.register(self.kill)
         return self
 
@@ -125,6 +118,17 @@ class Process:
         atexit.unregister(self.kill)
         return [member.pid for member in family]
 
+    def _spawn(self, log: BinaryIO) -> subprocess.Popen[bytes] | Fork:
+        return subprocess.Popen(
+            self.command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            env=self.env,
+            **self._options,
+        )
+
     def _signal_family(self, number: signal.Signals) -> list[psutil.Process]:
         # The group reaches orphans; the tree reaches children with a group of their own,
         # as PostgreSQL's are.
@@ -136,10 +140,17 @@ class Process:
                 member.send_signal(number)
         return family
 
-    def _started(self) -> subprocess.Popen[bytes]:
+    def _started(self) -> subprocess.Popen[bytes] | Fork:
         if self._popen is None:
             raise RuntimeError(f"{self.log.stem} is not started.")
         return self._popen
+
+
+class ForkedProcess(Process):
+    """A `python -m MODULE` command that `harness.forkserver` starts. Its one option is `cwd`."""
+
+    def _spawn(self, log: BinaryIO) -> Fork:
+        return Fork(self.command, self.env, log=self.log, **self._options)
 
 
 def _dead(process: psutil.Process) -> bool:
