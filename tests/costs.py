@@ -60,11 +60,17 @@ def scans(work, table=TABLE):
         return [read] if (read := _rows_read() - before) > 500 else []
     sent = [sql for sql in statements(work) if table in sql]
     assert sent
-    lines = [
-        row[-1] for sql in sent for row in _ask(f"{connection.ops.explain_query_prefix()} {sql}")
-    ]
+    return [(sql, line) for sql in sent for line in _scans_in_plan(sql, table)]
+
+
+def _scans_in_plan(sql, table):
+    plan = [row[-1] for row in _ask(f"{connection.ops.explain_query_prefix()} {sql}")]
+    # SQLite also calls it a scan to read an index's first entries, with no filter and no sort.
+    reads_more = " WHERE " in sql or " GROUP BY " in sql or any("B-TREE" in line for line in plan)
+    if " LIMIT " in sql and not reads_more:
+        plan = [line for line in plan if not line.startswith(f"SCAN {table} USING ")]
     marks = (f"Seq Scan on {table}", f"SCAN {table}", "SCAN U0")
-    return [line for line in lines if any(mark in line for mark in marks)]
+    return [line for line in plan if any(mark in line for mark in marks)]
 
 
 def _rows_read():
