@@ -3,7 +3,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from threading import Barrier
+from threading import Barrier, Event
 
 from django.db import DatabaseError, connection, connections, transaction
 
@@ -11,6 +11,7 @@ from cadence_app import delay
 from cadence_app.celeryapp import call_header
 from cadence_app.models import DelayedCall
 from cadence_app.worker.guard import Guard
+from harness.waiting import wait_for
 
 NOW = timedelta(0)
 SECOND = timedelta(seconds=1)
@@ -90,6 +91,39 @@ def open_transaction(work, *, commit):
             yield thread.submit(work).result()
         finally:
             thread.submit(block.__exit__, None, None, None).result()
+
+
+def submit_blocked(thread, work):
+    """Submit `work` to another connection, and return its future once it waits for a lock."""
+    if connection.vendor == "sqlite":
+        is_blocked = thread.submit(_watch_for_a_write).result().is_set
+    else:
+        before = _lock_waits()
+        is_blocked = lambda: _lock_waits() > before  # noqa: E731
+    future = thread.submit(work)
+    wait_for(lambda: future.done() or is_blocked(), "the other connection to wait for a lock")
+    assert not future.done(), f"It waited for no lock, and returned {future.result()!r}."
+    return future
+
+
+def _watch_for_a_write():
+    """SQLite lists no waits, but a write that begins while another has the lock must wait."""
+    writing = Event()
+    connection.ensure_connection()
+    connection.connection.set_trace_callback(lambda sql: sql.startswith("SELECT") or writing.set())
+    return writing
+
+
+def _lock_waits():
+    if MONGODB:  # A write outside a transaction is retried in the server until its conflict ends.
+        conflicts = {"ns": {"$regex": f"^{connection.database.name}"}, "writeConflicts": {"$gt": 0}}
+        return len(connection.database.client.admin.command("currentOp", **conflicts)["inprog"])
+    with connection.cursor() as cursor:
+        if connection.vendor == "mysql":
+            cursor.execute("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'")
+        else:
+            cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
+        return int(cursor.fetchone()[-1])
 
 
 def together(*works):

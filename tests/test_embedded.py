@@ -8,12 +8,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 from celery import Celery
 from django.core.exceptions import ImproperlyConfigured
 from kombu import Connection, Queue
+
+from harness.waiting import wait_for
 
 TRANSPORT = "cadence_app.embedded:Transport"
 PATIENCE = 60
@@ -110,11 +113,13 @@ def test_an_acknowledgement_makes_room_without_waiting_for_the_next_poll(url):
         consumer = broker.Consumer(Queue("jobs"), on_message=received.append, prefetch_count=1)
         with consumer, ThreadPoolExecutor() as pool:
             broker.drain_events()
-            second = pool.submit(broker.drain_events, timeout=10)
-            time.sleep(0.1)
+            acknowledged = broker.transport.acknowledged
+            with mock.patch.object(acknowledged, "wait", wraps=acknowledged.wait) as pause:
+                second = pool.submit(broker.drain_events, timeout=PATIENCE)
+                wait_for(lambda: pause.called, "the consumer to find no room")
             assert len(received) == 1
             received[0].ack()
-            second.result(timeout=5)
+            second.result(timeout=PATIENCE / 2)
 
     assert [message.payload for message in received] == [0, 1]
 
@@ -226,11 +231,11 @@ def worker(url, folder, pool):
 
 
 def wait_for_notes(folder, count):
-    deadline = time.monotonic() + PATIENCE
-    while len(notes := (folder / "notes").read_text().split()) < count:
-        assert time.monotonic() < deadline, f"{len(notes)} of {count} tasks ran"
-        time.sleep(0.05)
-    return notes
+    def notes():
+        return (folder / "notes").read_text().split()
+
+    wait_for(lambda: len(notes()) >= count, f"{count} tasks to run", timeout=PATIENCE)
+    return notes()
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])

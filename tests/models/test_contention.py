@@ -3,7 +3,9 @@
 import random
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
+from threading import Event
 
 import pytest
 from django.db import DatabaseError, connection
@@ -15,6 +17,7 @@ from cadence_app.dispatch.prune import prune
 from cadence_app.models import DelayedCall, State
 from cadence_app.storage import statements
 from cadence_app.storage.attempts import AttemptResult, record_attempt
+from harness.waiting import wait_for
 from tests.sample.tasks import labels, note
 from tests.support import (
     HOUR,
@@ -29,15 +32,16 @@ from tests.support import (
     other_connection,
     rolled_back,
     states,
+    submit_blocked,
     together,
 )
 
 calls = DelayedCall.objects
 
 
-def caller(seed, until):
+def caller(seed):
     chance, ids = random.Random(seed), []
-    while time.monotonic() < until:
+    for _ in range(150):
         key = f"k{chance.randrange(4)}"
         steps = [
             lambda key=key: ids.append(arm(note.s(1), MINUTE, key=key).id),
@@ -50,16 +54,17 @@ def caller(seed, until):
         ]
         step = chance.choice(steps)
         if block := chance.choice([None, atomic, atomic, rolled_back]):
+            # The pause keeps the step's locks held while other threads run.
             in_transaction(block, lambda step=step: (step(), time.sleep(0.001)))
         else:
             step()
 
 
-def worker(seed, until):
+def worker(seed, finished):
     """Claims, starts and ends calls, by a clock on which all are due. Returns the starts."""
     chance, starts, name = random.Random(seed), [], {"worker": "w", "shared": False}
     now = clock.now() + 3600 * clock.SECOND
-    while time.monotonic() < until:
+    while not finished.is_set():
         due = {"now": now, "recovery_delay": 1, "home": 0, "region": 0, "until": now, "limit": 3}
         for call_id, _, version, *_ in statements.claim_due("default", **due):
             call = {"ids": [call_id], "version": version, "now": now}
@@ -83,32 +88,47 @@ def worker(seed, until):
 
 
 def test_no_deadlock_reaches_a_caller_and_a_key_keeps_to_one_call_per_lane(committing):
-    until, crowded = time.monotonic() + 4, []
+    finished, crowded = Event(), []
+
+    def callers():
+        try:
+            together(*(partial(caller, seed) for seed in range(5)))
+        finally:
+            finished.set()
 
     def watch():
-        while time.monotonic() < until:
+        while not finished.is_set():
             live = calls.filter(lane__gte=1).values_list("key", "lane")
             # One snapshot, which a lone query on MongoDB is not.
             lanes = in_transaction(atomic, lambda live=live: Counter(live))
             crowded.extend(lane for lane, count in lanes.items() if count > 1)
             time.sleep(0.005)
 
-    callers = [lambda seed=seed: caller(seed, until) for seed in range(5)]
-    workers = [lambda seed=seed: worker(seed, until) for seed in range(2)]
-    *_, first, second = together(watch, *callers, *workers)
+    workers = [partial(worker, seed, finished) for seed in range(2)]
+    *_, first, second = together(watch, callers, *workers)
 
     assert crowded == []
     assert set(Counter(first + second).values()) == {1}
 
 
 def test_many_transactions_arm_one_new_key_and_most_roll_back(committing):
-    for key in map(str, range(10)):
+    def submit_held_up(thread, block, key):
+        tries = []
+        work = partial(in_transaction, block, lambda: (tries.append(1), arm(note.s(key), key=key)))
+        if not MONGODB:
+            return submit_blocked(thread, work)
+        future = thread.submit(work)
+        wait_for(lambda: len(tries) > 1, "MongoDB to undo the transaction", interval=0.005)
+        return future
 
-        def arming(block, key=key):
-            work = lambda: (arm(note.s(key), key=key), time.sleep(0.005))  # noqa: E731
-            return lambda: in_transaction(block, work)
-
-        together(*map(arming, [rolled_back] * 5 + [atomic] * 2))
+    with ExitStack() as stack:
+        blocks = [rolled_back, rolled_back, atomic] * 2
+        threads = {stack.enter_context(other_connection()): block for block in blocks}
+        for key in map(str, range(10)):
+            with open_transaction(partial(arm, note.s(key), key=key), commit=False):
+                rivals = [submit_held_up(thread, block, key) for thread, block in threads.items()]
+            for rival in rivals:
+                rival.result()
     assert sorted(calls.values_list("key", "armings")) == [(str(n), 2) for n in range(10)]
 
 
@@ -168,8 +188,7 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
         with other_connection() as thread:
             with atomic():
                 change(call)
-                lone = thread.submit(arm, note.s("lone"), key="k")
-                time.sleep(0.3)  # For it to reach the lock.
+                lone = submit_blocked(thread, partial(arm, note.s("lone"), key="k"))
                 arm(note.s("second"), key="k")
             lone.result()
         assert calls.waiting().get().args == ("lone",)
@@ -178,9 +197,7 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
         call = arm(note.s("a"), NOW)
         with other_connection() as thread:
             with open_transaction(lambda: reschedule(call.id, after=HOUR), commit=False):
-                answer = thread.submit(cancel, call.id)
-                time.sleep(0.5)
-                assert not answer.done()
+                answer = submit_blocked(thread, partial(cancel, call.id))
             assert answer.result()
 
 

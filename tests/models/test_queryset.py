@@ -1,5 +1,4 @@
 import pickle
-import time
 
 import pytest
 from django.core.exceptions import FieldError
@@ -25,6 +24,7 @@ from tests.support import (
     start_and_die,
     state,
     states,
+    submit_blocked,
 )
 
 calls = DelayedCall.objects
@@ -189,6 +189,5 @@ def test_a_joined_queryset_that_races_a_start_leaves_the_call_running(committing
         with open_transaction(
             lambda: start_and_die(committing, committing.messages[0]), commit=True
         ):
-            count = caller.submit(getattr(calls.filter(reminder__isnull=False), change))
-            time.sleep(0.3)  # For it to reach the lock.
+            count = submit_blocked(caller, getattr(calls.filter(reminder__isnull=False), change))
         assert (count.result(), state(call)) == (0, "running")

@@ -13,6 +13,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from unittest import mock
 
+import amqp
 import pika
 import pytest
 
@@ -237,6 +238,16 @@ def test_two_brokers_on_one_database_each_get_their_own(
         )
 
 
+def outlast_a_silent_client(rabbit, heartbeat):
+    """Wait until RabbitMQ has dropped a client that sends no heartbeats."""
+    notice = f"missed heartbeats from client, timeout: {heartbeat}s"
+    before = rabbit.process.output().count(notice)
+    silent = amqp.Connection(f"{HOST}:{rabbit.port}", heartbeat=heartbeat)
+    silent.connect()
+    wait_for(lambda: rabbit.process.output().count(notice) > before, "a silent client's end")
+    silent.collect()
+
+
 def test_it_holds_its_messages_through_a_database_outage(site, postgres, rabbit, client):
     gateway = start_gateway(site, AMQP_URL=f"{rabbit.url}?heartbeat=1")
     client.send(b"before", HOUR)
@@ -245,7 +256,8 @@ def test_it_holds_its_messages_through_a_database_outage(site, postgres, rabbit,
     sent = time.time()
     for number in range(15):
         client.send(b"%d" % number, HOUR)
-    time.sleep(4)  # RabbitMQ drops a client after two heartbeats of silence.
+    wait_for(lambda: client.depth("delayd") == 5, "the gateway to take what it may")
+    outlast_a_silent_client(rabbit, heartbeat=2)
     assert client.depth("delayd") == 5
     postgres.kill()
     gateway.wait_for_output("cannot be stored")
@@ -309,17 +321,23 @@ def test_sigterm_in_a_flood_loses_and_repeats_nothing(site, client):
     assert not client.channel.basic_get("delayd")[0].redelivered
 
 
+@pytest.mark.slow
 def test_ten_thousand_messages_outlive_kills_and_a_broker_restart(site, rabbit, client):
     site.sweeper()
     victims = [start_gateway(site), start_gateway(site), site.worker()]
     chance = random.Random(8)
+
+    def stored():
+        return rows(site, "count(*)")[0][0]
+
     for first in range(0, 10_000, 1000):
         client.channel.tx_select()
         for number in range(first, first + 1000):
             key = f"k{number}" if number % 5 == 0 else None
             client.send(b"%d" % number, chance.randrange(2000), key=key)
+        midway = stored() + chance.randrange(1, 500)
         client.channel.tx_commit()
-        time.sleep(chance.uniform(0, 0.2))
+        wait_for(lambda midway=midway: stored() >= midway, "the intake to begin")
         if first == 5000:
             rabbit.kill()
             rabbit.start()

@@ -5,6 +5,7 @@ import time
 from uuid import uuid4
 
 import pytest
+from celery import Celery
 
 from harness import queues
 from harness.waiting import wait_for
@@ -92,7 +93,10 @@ def test_celerys_limit_on_held_messages_holds(deploy, broker, queue):
 
     received(site.record, 5 + 2)  # Two more fill the prefetch slots.
     wait_for(lambda: queues.depth(broker, queue) == 13, "the rest to stay in the queue")
-    time.sleep(0.5)
+    # The worker answers from its event loop, after it has dealt with those messages.
+    with Celery(broker=broker.url, set_as_current=False) as app:
+        assert app.control.ping(timeout=60, limit=1)
+    assert len(site.record.events("received", "work")) == 7
     assert queues.depth(broker, queue) == 13
 
 

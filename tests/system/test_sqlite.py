@@ -78,7 +78,7 @@ def test_a_caller_that_holds_the_write_lock_past_a_lease_causes_no_repeat(worker
 
     caller.begin()
     record.release("ends meanwhile")
-    time.sleep(RESCUE)
+    time.sleep(RESCUE)  # The length of the lock, in which every lease runs out.
     caller.commit()
 
     outlast(caller, 2 * LEASE)
