@@ -4,13 +4,13 @@ VENV ?= .venv
 PY := $(VENV)/bin/python
 PIP := -m pip install --quiet --disable-pip-version-check
 
-# Django 6.0 needs Python 3.12 or later, so test-all has a second environment.
-NEW_PYTHON ?= $(firstword $(wildcard .servers/python/bin/python3) python3)
-NEW_VENV ?= .venv-django6
-NEW_PY := $(NEW_VENV)/bin/python
+# django-celery-beat holds Django at 6.0, so test-all has a second environment for it.
+BEAT_VENV ?= .venv-beat
+BEAT_PY := $(BEAT_VENV)/bin/python
 
 DEV := $(VENV)/.installed-dev
 SERVERS := $(VENV)/.installed-servers
+BEAT := $(BEAT_VENV)/.installed
 URLS := $(value DATABASE_URL) $(value CALLS_DATABASE_URL) $(value BROKER_URL)
 DRIVERS := $(foreach extra,mongodb mysql sqs,$(if $(filter $(extra)%,$(URLS)),$(VENV)/.installed-$(extra)))
 
@@ -21,24 +21,20 @@ help:
 	@echo "make run       keep the example shop up for browsing"
 	@echo "make test      the tests that need no server"
 	@echo "make test-all  every test, on throwaway databases and brokers"
-	@echo "make lint      ruff and mypy"
+	@echo "make lint      ruff, mypy and import-linter"
 	@echo "make soak      many calls under random faults"
 	@echo "make bench     Cadence beside its peers"
 
-$(PY):
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV) || { rm -f $(PY); exit 1; }
+$(PY) $(BEAT_PY):
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "Python 3.15 or later is needed: make PYTHON=python3.15")'
+	$(PYTHON) -m venv $(@:/bin/python=) || { rm -f $@; exit 1; }
 
 $(VENV)/.installed-%: pyproject.toml | $(PY)
 	$(PY) $(PIP) --editable '.[$*]'
 	@touch $@
 
-$(NEW_PY):
-	@$(NEW_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Python 3.12 or later is needed: make NEW_PYTHON=python3.12")'
-	$(NEW_PYTHON) -m venv $(NEW_VENV) || { rm -f $(NEW_PY); exit 1; }
-
-$(NEW_VENV)/.installed: pyproject.toml | $(NEW_PY)
-	$(NEW_PY) $(PIP) --editable '.[dev,mongodb,sqs]' 'Django==6.0.*'
+$(BEAT): pyproject.toml | $(BEAT_PY)
+	$(BEAT_PY) $(PIP) --editable '.[beat,servers]'
 	@touch $@
 
 demo: $(DEV) $(DRIVERS)
@@ -50,13 +46,14 @@ run: $(DEV) $(DRIVERS)
 test: $(DEV)
 	$(PY) manage.py test $(ARGS)
 
-test-all: $(SERVERS) $(NEW_VENV)/.installed
-	$(PY) -m harness.suite --new-python=$(NEW_PY) $(ARGS)
+test-all: $(SERVERS) $(BEAT)
+	$(PY) -m harness.suite --beat-python=$(BEAT_PY) $(ARGS)
 
 lint: $(SERVERS)
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
 	$(PY) -m mypy
+	$(VENV)/bin/lint-imports
 
 soak: $(SERVERS)
 	$(PY) -m harness.soak $(ARGS)

@@ -1,20 +1,38 @@
 """python -m harness.suite [PART ...]: every test, on every database and broker."""
 
 import argparse
+import fnmatch
+import os
 import signal
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 
 from harness.deployment import ROOT
 from harness.processes import Process
 from harness.servers import DATABASES, Redis
 
+MEMORY = "/dev/shm"
 RACE_AND_SOAK = "racing_the_due_moment or a_short_soak"
+PAIRS = [
+    ("mongodb", "quorum"),
+    ("pgbouncer", "sqs"),
+    ("mariadb", "rabbitmq"),
+    ("postgres", "redis"),
+]
+SAME_ON_EVERY_DATABASE = [
+    "tests/system",
+    "tests/test_benchmarks.py",
+    "tests/test_docs.py",
+    "tests/test_embedded.py",
+    "tests/test_start_up.py",
+    "tests/testing/test_fresh_project.py",
+]
+"""These query no database, or make a project of their own on SQLite, so only SQLite's parts run
+those that are not system tests."""
 
 
 @dataclass(frozen=True)
@@ -25,51 +43,67 @@ class Part:
     arguments: list[str]
     database: str | None = None
     """The server to start for it. System tests start their own."""
-    python: str = sys.executable
+
+    @property
+    def needs_beat(self) -> bool:
+        return self.name.startswith("beat:")
 
 
-def behaviour(database: str, name: str = "django", python: str = sys.executable) -> Part:
-    server = None if database == "sqlite" else database
-    return Part(f"{name}:{database}", ["-m", "not system"], server, python)
+def behaviour(kind: str, database: str, marks: str = "not system") -> Part:
+    if database == "sqlite":
+        return Part(f"{kind}:{database}", ["-m", marks])
+    ignored = [f"--ignore={path}" for path in SAME_ON_EVERY_DATABASE]
+    return Part(f"{kind}:{database}", ["-m", marks, *ignored], database)
 
 
 def system(name: str, marks: str, jobs: int, *arguments: str) -> Part:
-    options = ["tests/system", "-m", marks, f"--numprocesses={jobs}", "--dist=worksteal"]
+    # Tests are handed out one at a time, in order, so that the slow ones start first.
+    spread = [f"--numprocesses={jobs}", "--dist=load", "--maxschedchunk=1"]
     # -rP shows the times that the tests print.
-    return Part(name, [*options, "-raP", *arguments])
+    return Part(name, ["tests/system", "-m", f"system and {marks}", *spread, "-raP", *arguments])
 
 
 def paired(kind: str, database: str, broker: str, jobs: int, *arguments: str) -> Part:
+    marks = "paired and beat" if kind == "beat" else "paired and not beat"
     pair = f"--database={database}", f"--broker={broker}"
-    return system(f"{kind}:{database}+{broker}", "system and paired", jobs, *pair, *arguments)
+    return system(f"{kind}:{database}+{broker}", marks, jobs, *pair, *arguments)
 
 
-def lanes(jobs: int, new_python: str) -> list[list[Part]]:
+def lanes(jobs: int) -> list[list[Part]]:
     """The parts of a lane run one after another, and the lanes side by side.
 
-    A lane that is done takes parts from the end of the other.
-    Two keep two cores busy. More would only make tests that watch the clock fail.
+    The first two mostly wait and the third mostly computes, so together they keep two cores busy.
+    A lane that is done takes parts from the end of the longest.
     """
+    first, second, third, fourth = (paired("system", *pair, jobs) for pair in PAIRS)
+    servers = ["mysql", "mongodb", "mariadb", "postgres"]
     return [
+        [first, third, *(paired("beat", *pair, 2) for pair in PAIRS)],
+        [system("system:once", "not paired and not beat", jobs), second, fourth],
         [
-            paired("system", "mongodb", "quorum", jobs),
-            paired("system", "pgbouncer", "sqs", jobs),
-            paired("system", "mariadb", "rabbitmq", jobs),
-            paired("system", "postgres", "redis", jobs),
-        ],
-        [
-            *map(behaviour, ("sqlite", "postgres", "mariadb", "mysql", "mongodb")),
-            *(behaviour(name, "django6", new_python) for name in ("sqlite", "mongodb")),
             paired("race", "mongodb", "redis", 2, "-k", RACE_AND_SOAK),
-            system("system:once", "system and not paired", 2),
+            system("beat:once", "not paired and beat", 2),
+            *(behaviour("django", name) for name in [*servers, "postgres18", "sqlite"]),
+            behaviour("beat", "sqlite"),
+            *(behaviour("beat", name, "beat and not system") for name in servers),
         ],
     ]
+
+
+def keep_temporary_files_in_memory() -> None:
+    """Servers then wait for no disk. A killed one loses the same, as the kernel keeps its files."""
+    if "TMPDIR" in os.environ or not os.access(MEMORY, os.W_OK):
+        return
+    space = os.statvfs(MEMORY)
+    # Some tests run programs from a temporary virtual environment.
+    if space.f_bavail * space.f_frsize > 8 * 2**30 and not space.f_flag & os.ST_NOEXEC:
+        os.environ["TMPDIR"] = tempfile.tempdir = MEMORY
 
 
 class Run:
     """A part that has started, with its servers."""
 
-    def __init__(self, part: Part, stack: ExitStack) -> None:
+    def __init__(self, part: Part, beat_python: str, stack: ExitStack) -> None:
         self.part = part
         self._began = time.monotonic()
         self._stack = stack.enter_context(ExitStack())
@@ -80,7 +114,8 @@ class Run:
         if part.database:
             env["DATABASE_URL"] = self._stack.enter_context(DATABASES[part.database]()).url
             env["BROKER_URL"] = self._stack.enter_context(Redis()).url
-        command = [part.python, "-m", "pytest", "-q", f"--basetemp={directory / 'tmp'}"]
+        command = [beat_python if part.needs_beat else sys.executable, "-m", "pytest", "-q"]
+        command += [f"--basetemp={directory / 'tmp'}", *["--require-beat"] * part.needs_beat]
         self.process = Process(
             [*command, *part.arguments], log=directory / "log", env=env, cwd=ROOT
         )
@@ -97,7 +132,7 @@ class Run:
         return passed, f"{self.part.name:<26}{verdict:<7}{seconds:>5.0f} s  {counts}"
 
 
-def run(waiting: list[list[Part]]) -> list[tuple[bool, str]]:
+def run(waiting: list[list[Part]], beat_python: str) -> list[tuple[bool, str]]:
     results = []
     running: dict[int, Run] = {}
     with ExitStack() as stack:
@@ -108,7 +143,7 @@ def run(waiting: list[list[Part]]) -> list[tuple[bool, str]]:
                 if number not in running and any(waiting):
                     part = lane.pop(0) if lane else max(waiting, key=len).pop()
                     print(f"Starting {part.name}.", flush=True)
-                    running[number] = Run(part, stack)
+                    running[number] = Run(part, beat_python, stack)
             time.sleep(0.5)
     return results
 
@@ -119,24 +154,29 @@ def main() -> int:
     parser.add_argument("--list", action="store_true", help="name the parts, and run none")
     # System tests mostly wait, so several share a core.
     parser.add_argument("--jobs", type=int, default=4, help="tests at once in a pair (default 4)")
-    parser.add_argument("--new-python", default=".venv-django6/bin/python", help="has Django 6.0")
+    parser.add_argument(
+        "--skip", action="append", default=[], help="a name or pattern to leave out"
+    )
+    parser.add_argument(
+        "--beat-python", default=".venv-beat/bin/python", help="has django-celery-beat"
+    )
     options = parser.parse_args()
-    every = lanes(options.jobs, options.new_python)
+    every = lanes(options.jobs)
     names = sorted(part.name for lane in every for part in lane)
     if options.list:
         print(*names, sep="\n")
         return 0
-    for pattern in options.parts:
-        if not any(fnmatch(name, pattern) for name in names):
+    for pattern in options.parts + options.skip:
+        if not fnmatch.filter(names, pattern):
             parser.error(f"no part matches {pattern!r}: choose from {', '.join(names)}")
-    chosen = [
-        [part for part in lane if any(fnmatch(part.name, pattern) for pattern in options.parts)]
-        for lane in every
-    ]
+    wanted = {name for pattern in options.parts for name in fnmatch.filter(names, pattern)}
+    wanted -= {name for pattern in options.skip for name in fnmatch.filter(names, pattern)}
+    chosen = [[part for part in lane if part.name in wanted] for lane in every]
+    keep_temporary_files_in_memory()
     # Leave through the blocks above, or the servers would outlive this process.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     began = time.monotonic()
-    results = run(chosen)
+    results = run(chosen, options.beat_python)
     print(*sorted(line for _, line in results), sep="\n")
     print(f"{'in all':<33}{time.monotonic() - began:>5.0f} s")
     return 0 if all(passed for passed, _ in results) else 1

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 from django.db.models.signals import post_migrate
 from hypothesis import HealthCheck, settings
@@ -18,6 +20,33 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-beat", action="store_true", help="fail if django-celery-beat is not installed"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("require_beat") and not find_spec("django_celery_beat"):
+        raise pytest.UsageError("django-celery-beat is not installed. Install the extra `beat`.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not find_spec("django_celery_beat"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("beat")])
+        items[:] = [item for item in items if not item.get_closest_marker("beat")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Escape the lone surrogates in captured output, which xdist cannot send to its controller."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
 
 
 @pytest.fixture(scope="session")

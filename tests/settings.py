@@ -15,6 +15,8 @@ PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     # Files, so that two connections lock each other as they do in production.
     names = {alias: os.path.join(_scratch.name, f"{alias}.sqlite3") for alias in ("a", "b")}
+    # Waiting for the disk guards against a power cut, which no test has.
+    DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
 else:
     names = {"a": "test_cadence", "b": "test_cadence_other"}
 DATABASES["other"] = {**DATABASES["default"], "TEST": {"NAME": names["b"]}}

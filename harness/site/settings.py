@@ -4,19 +4,23 @@ import json
 import os
 import time
 from datetime import timedelta
+from importlib.util import find_spec
 
 from project.databases import MONGODB, from_url
 
-INSTALLED_APPS = ["django_celery_beat", "cadence_app", "harness.site"]
+INSTALLED_APPS = ["cadence_app", "harness.site"]
 DATABASES = {"default": from_url(os.environ["DATABASE_URL"])}
 if "SITE_CALLS_DATABASE_URL" in os.environ:
     DATABASES["calls"] = from_url(os.environ["SITE_CALLS_DATABASE_URL"])
     DATABASE_ROUTERS = ["harness.site.routers.CallsApart"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+BEAT_APP = "django_celery_beat"
 if DATABASES["default"]["ENGINE"] == MONGODB:
     DEFAULT_AUTO_FIELD = "django_mongodb_backend.fields.ObjectIdAutoField"
-    INSTALLED_APPS[0] = "harness.site.mongodb.Beat"
+    BEAT_APP = "harness.site.mongodb.Beat"
     MIGRATION_MODULES = {"django_celery_beat": "project.mongodb.migrations.django_celery_beat"}
+if find_spec("django_celery_beat"):
+    INSTALLED_APPS.insert(0, BEAT_APP)
 TIME_ZONE = "UTC"
 
 CELERY_BROKER_URL = os.environ["BROKER_URL"]

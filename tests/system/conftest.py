@@ -6,6 +6,7 @@ pair, and are marked `paired`; the rest bring their own servers, or need none.
 
 from contextlib import ExitStack
 from functools import cache
+from itertools import zip_longest
 from uuid import uuid4
 
 import pytest
@@ -31,6 +32,15 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if "broker_name" in item.fixturenames:
         item.add_marker("paired")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    """Start the slow tests first. xdist deals two at a time, so a quick one follows each."""
+    yield
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    quick = [item for item in items if item not in slow]
+    items[:] = [item for pair in zip_longest(slow, quick) for item in pair if item]
 
 
 @pytest.fixture(scope="session")

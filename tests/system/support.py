@@ -4,6 +4,8 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
+import pytest
+
 from harness.waiting import wait_for
 
 LEASE = 4
@@ -13,6 +15,15 @@ RESCUE = 3 * LEASE
 
 NOW = timedelta(0)
 SECOND = timedelta(seconds=1)
+
+DATABASE_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
+schedulers = pytest.mark.parametrize(
+    "scheduler",
+    [
+        pytest.param("celery.beat:PersistentScheduler", id="default"),
+        pytest.param(DATABASE_SCHEDULER, id="database", marks=pytest.mark.beat),
+    ],
+)
 
 
 def aware(moment):

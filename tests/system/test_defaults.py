@@ -9,7 +9,7 @@ from harness import queues
 from harness.waiting import wait_for
 from tests.system.support import NOW, SECOND, labelled, reaches, settled, started
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.slow]
 
 
 @pytest.fixture

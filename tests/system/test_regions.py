@@ -8,6 +8,7 @@ from harness.deployment import Deployment
 from harness.servers import Redis
 from harness.waiting import wait_for
 from tests.system.support import (
+    DATABASE_SCHEDULER,
     NOW,
     QUICK,
     SECOND,
@@ -22,8 +23,6 @@ from tests.system.support import (
 )
 
 pytestmark = pytest.mark.system
-
-DATABASE_SCHEDULER = "--scheduler=django_celery_beat.schedulers:DatabaseScheduler"
 
 
 @pytest.fixture
@@ -122,7 +121,9 @@ def test_two_deployments_of_one_rank_run_each_call_once_though_one_is_killed(
     wait_for(lambda: codes(one) == [], "the report to end")
 
 
+@pytest.mark.beat
 def test_regions_that_share_beats_table_each_tick_their_own_queue(region, broker, far_broker):
+    scheduler = f"--scheduler={DATABASE_SCHEDULER}"
     east = region(broker, QUEUE="east")
     west = region(far_broker, REGION=1, QUEUE="west", DISCRETENESS=3600)
     east.worker(concurrency=1)
@@ -135,10 +136,10 @@ def test_regions_that_share_beats_table_each_tick_their_own_queue(region, broker
         wait_for(lambda: ticks() >= before + count, "the faster region's ticks")
 
     # The beat that starts last writes the shared entry. Each region has a turn at that.
-    west.beat(DATABASE_SCHEDULER).wait_for_output("beat: Starting")
-    east.beat(DATABASE_SCHEDULER)
+    west.beat(scheduler).wait_for_output("beat: Starting")
+    east.beat(scheduler)
     east_ticks(7)  # Longer than the other beat sleeps before it reads the table again.
-    west.beat(DATABASE_SCHEDULER).wait_for_output("beat: Starting")
+    west.beat(scheduler).wait_for_output("beat: Starting")
     east_ticks(4)
 
     with far_broker.client() as client:

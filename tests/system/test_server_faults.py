@@ -14,6 +14,7 @@ from tests.system.support import (
     once_each,
     outlast,
     reaches,
+    schedulers,
     settled,
     started,
     starts_by_label,
@@ -68,11 +69,7 @@ def test_calls_that_a_broker_lost_all_run(site, broker, beat, caller, record):
     assert starts_by_label(record) == once_each(labelled(200))
 
 
-@pytest.mark.parametrize(
-    "scheduler",
-    ["celery.beat:PersistentScheduler", "django_celery_beat.schedulers:DatabaseScheduler"],
-    ids=["default", "database"],
-)
+@schedulers
 def test_beat_and_workers_ride_out_a_database_outage_longer_than_the_lease(
     site, database, caller, record, scheduler
 ):
@@ -87,7 +84,7 @@ def test_beat_and_workers_ride_out_a_database_outage_longer_than_the_lease(
     database.stop()
     down_at = time.time()
     record.release("ends meanwhile")
-    time.sleep(RESCUE)
+    time.sleep(RESCUE)  # The length of the outage, in which every lease runs out.
     assert [start for start in record.starts() if start.time > down_at + 1] == []
     database.start()
     wait_for(caller.reconnect, "the database")
@@ -100,6 +97,12 @@ def test_beat_and_workers_ride_out_a_database_outage_longer_than_the_lease(
     assert all(process.running for process in processes)
 
 
+def failed_to_reconnect(worker, crash):
+    """Return whether the worker has lost the broker that many times, and tried again in vain."""
+    since_each = worker.output().split("Connection to broker lost")[crash:]
+    return any("Cannot connect to" in output for output in since_each)
+
+
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_a_worker_that_holds_messages_outlives_each_crash_of_the_broker(
     site, beat, broker, broker_name, caller, pool
@@ -109,12 +112,12 @@ def test_a_worker_that_holds_messages_outlives_each_crash_of_the_broker(
         call = caller.delay("work", f"held-{crash}", after=1.9 * SECOND)
         worker.wait_for_output(f"work[{call.id}] received")
         broker.kill()
-        if broker_name != "sqs":  # It is polled, and kombu takes a failed poll for an empty one.
+        if broker_name == "sqs":  # It is polled, and kombu takes a failed poll for an empty one.
+            started(site.record, f"held-{crash}")
+        else:
             worker.wait_until(
-                lambda crash=crash: worker.output().count("Connection to broker lost") >= crash,
-                "the worker to notice",
+                lambda crash=crash: failed_to_reconnect(worker, crash), "a failed reconnection"
             )
-        time.sleep(1)
         broker.start()
 
         worker.wait_until(lambda call=call: caller.row(call.id).state == "done", "the call")

@@ -10,6 +10,7 @@ from harness.soak.ledger import Entry, Fault, Ledger
 
 
 @pytest.mark.system
+@pytest.mark.slow
 def test_a_short_soak_finds_no_violation(database_name, broker_name):
     command = [sys.executable, "-m", "harness.soak", "--count=1000", "--seed=1"]
     command += [f"--database={database_name}", f"--broker={broker_name}"]

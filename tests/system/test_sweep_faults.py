@@ -18,6 +18,7 @@ from tests.system.support import (
     once_each,
     outlast,
     reaches,
+    schedulers,
     settled,
     starts_by_label,
     status,
@@ -26,12 +27,6 @@ from tests.system.support import (
 pytestmark = pytest.mark.system
 
 PAST_THE_LOOK_AHEAD = 3 * SECOND
-
-schedulers = pytest.mark.parametrize(
-    "scheduler",
-    ["celery.beat:PersistentScheduler", "django_celery_beat.schedulers:DatabaseScheduler"],
-    ids=["default", "database"],
-)
 
 
 @schedulers

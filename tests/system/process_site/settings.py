@@ -7,7 +7,7 @@ from project.databases import from_url
 
 SECRET_KEY = "only for tests"
 ALLOWED_HOSTS = ["127.0.0.1"]
-INSTALLED_APPS = ["django_celery_beat", "cadence_app", "tests.system.process_site"]
+INSTALLED_APPS = ["cadence_app", "tests.system.process_site"]
 ROOT_URLCONF = "tests.system.process_site.urls"
 WSGI_APPLICATION = "tests.system.process_site.wsgi.application"
 TIME_ZONE = "UTC"
