@@ -26,26 +26,26 @@ BY_KIND = {
     "skipped": call_skipped,
     "cancelled": call_cancelled,
 }
-#: For `@receiver(ALL)`.
+#: Every signal above, so that `@receiver(ALL)` connects to all of them.
 ALL = tuple(BY_KIND.values())
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Outcome:
-    """It holds none of the call's arguments."""
+    """What happened to a call or to one attempt. It holds none of the call's arguments."""
 
     #: The call's new state, or "retrying".
     kind: str
     id: UUID
     task: str
-    #: The alias of its database.
+    #: The alias of the call's database.
     using: str
     due_at: datetime
-    #: Its starts so far.
+    #: How many times the call has started so far.
     attempt: int = 0
     #: How late this attempt started, or the call was when it was dropped.
     lateness: timedelta | None = None
-    #: Only if this ends an attempt.
+    #: How long the attempt ran. It is None unless this outcome ends an attempt.
     duration: timedelta | None = None
     reason: str | None = None
     retry_at: datetime | None = None

@@ -1,4 +1,4 @@
-"""Arming one call."""
+"""Arms one call: `delay()` and `adelay()`."""
 
 from datetime import timedelta
 from typing import Unpack

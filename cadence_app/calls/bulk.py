@@ -1,4 +1,4 @@
-"""Arming any number of calls, in constant memory, all or none."""
+"""Arms any number of calls in constant memory, and stores all of them or none."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -21,12 +21,12 @@ from cadence_app.storage.inserts import NewCall, OnConflict, is_too_late
 
 CHUNK_CALLS = 5000
 CHUNK_BYTES = 4_000_000
-#: How many kinds of call are remembered, for an input that alternates between them.
+#: How many drafters are kept, for an input that alternates between sets of options.
 CACHED_DRAFTERS = 8
 
 
 def delay_many(delays: Iterable[Delay]) -> int:
-    """Arm every `Delay`, as `delay()` would in that order, or none. Returns how many were given.
+    """Arm every `Delay` as `delay()` would in that order, or none, and count them.
 
     Each `after` counts from the same instant. All must go to one database.
     """
@@ -37,7 +37,10 @@ def delay_many(delays: Iterable[Delay]) -> int:
 
 
 def store_many(delays: Iterable[Delay]) -> tuple[int, on_commit.CallsHook | None]:
-    """`delay_many`, for a caller that will itself send the calls that are near."""
+    """Store calls as `delay_many` does, for a caller that sends the ones due soon itself.
+
+    Return their count, and a hook that holds their earliest due time and, if known, their ids.
+    """
     require_writable("arm calls")
     count = 0
     with ExitStack() as stack:
@@ -61,14 +64,17 @@ def _shared_options(delay: Any) -> tuple[Any, ...]:
         return shared_options(delay)
     except AttributeError, KeyError, TypeError:
         if isinstance(delay, Delay):
-            Drafter(delay, 0)  # It says what is wrong with the signature.
+            Drafter(delay, 0)  # This raises an error that says what is wrong with the signature.
         raise InvalidCall(
             f"Got a {type(delay).__name__}. Write Delay(task.s(arguments), after=..., overdue=...)."
         ) from None
 
 
 class DrafterCache:
-    """The drafters in use. The first call decides the database, and opens the transaction."""
+    """The drafters used most recently.
+
+    The first call chooses the database and opens the transaction.
+    """
 
     chunk: Chunk
 
@@ -111,7 +117,7 @@ class Chunk:
             self.plain.append(new)
         elif new["slot"] is None:
             self.plain.append(new)
-        # A statement can touch a row once, so a key's armings are folded into the one that wins.
+        # A statement can change a row only once, so only the call that wins under a key is kept.
         elif on_conflict == "replace" or (earlier := self.keyed.get(new["slot"])) is None:
             self.keyed[new["slot"]] = new, on_conflict
         elif is_too_late(earlier[0]):
@@ -129,7 +135,7 @@ class Chunk:
             )
             self.armed.add(min(map(itemgetter("due_at"), self.plain)), ids)
             groups.append((self.plain, None))
-        # Sorted, so that two such statements lock their keys in one order.
+        # The keys are sorted, so that two such statements lock them in the same order.
         keyed = [self.keyed[slot] for slot in sorted(self.keyed)]
         for on_conflict in get_args(OnConflict):
             if calls := [new for new, how in keyed if how == on_conflict]:
@@ -140,6 +146,9 @@ class Chunk:
 
 
 def _earliest(new: NewCall) -> int:
-    """Under `max_wait` a replaced call may stay due sooner than the new one asks."""
+    """Return the earliest time at which the call may be due.
+
+    Under `max_wait`, a replaced call may stay due sooner than the new one asks.
+    """
     due: int = new["due_at"]
     return due if new["max_wait"] is None else min(due, int(new["armed_at"]))

@@ -1,4 +1,4 @@
-"""Cancelling and rescheduling one call."""
+"""Cancels or reschedules one call."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -21,8 +21,8 @@ CallId = UUID | str
 def cancel(id: CallId | None = None, *, key: str | None = None, using: str | None = None) -> bool:
     """Cancel a call, in the caller's transaction.
 
-    True: it makes no further start. False: it is running, and will not be retried, or it has
-    finished, or nothing waits under the key.
+    Return True if the call will make no further start. Return False if it is running (it will not
+    be retried), if it has finished, or if nothing waits under the key.
     """
     require_writable("cancel a call")
     alias, call_id = alias_for(using), _id_unless_key(id, key)
@@ -46,7 +46,7 @@ def reschedule(
     at: datetime | None = None,
     using: str | None = None,
 ) -> bool:
-    """Move a waiting call, keeping its id. False if it is not waiting."""
+    """Move a waiting call, keeping its id. Return False if the call is not waiting."""
     require_writable("reschedule a call")
     alias, call_id = alias_for(using), _id_unless_key(id, key)
     due = validation.due(after, at, clock.now())
@@ -55,7 +55,7 @@ def reschedule(
     if statements.reschedule_id.on(alias, call_id.hex, due=due):
         on_commit.send_calls(alias, due, [call_id.hex])
         return True
-    _state(alias, call_id)  # Raises for an id that was never issued.
+    _state(alias, call_id)  # This raises for an id that was never issued.
     return False
 
 
@@ -79,7 +79,10 @@ def _id_unless_key(given: Any, key: Any) -> UUID | None:
 
 
 def _state(alias: str, call_id: UUID) -> str | None:
-    """None for a call that may have been pruned: an id holds the time at which it was made."""
+    """Return the call's state, or None if it may have been pruned. Raise if it never existed.
+
+    An id holds the time at which it was made, which tells the two cases apart.
+    """
     states = DelayedCall.objects.using(alias).filter(pk=call_id).values_list("state", flat=True)
     for state in states:
         return state

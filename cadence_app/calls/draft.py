@@ -25,7 +25,7 @@ WAITING_LANE = Lane.WAITING.value
 
 
 def shared_options(delay: Delay) -> tuple[Any, ...]:
-    """All that a `Drafter` checks once. Calls with equal terms can share one."""
+    """Return the values that a `Drafter` checks once. Calls with equal values can share one."""
     signature = delay.signature
     return (
         type(signature),
@@ -44,7 +44,7 @@ def shared_options(delay: Delay) -> tuple[Any, ...]:
 
 
 class Drafter:
-    """Drafts, at the instant `now`, calls with the same terms as `delay`."""
+    """Builds the rows of calls that share their options with `delay`, as armed at `now`."""
 
     def __init__(self, delay: Delay, now: int) -> None:
         self.name = name = _task_name(delay.signature)
@@ -53,7 +53,7 @@ class Drafter:
         self.options = payload.encode_options(given) if given else None
         if given and registry.batch_size(task) and (given.get("link") or given.get("link_error")):
             raise InvalidCall(f"{name} takes batches, so one call of it can have no link.")
-        # None if the arguments can affect it.
+        # The route is None if a call's arguments can affect it.
         self.route = _routed(name, routing.fixed_route, task, self.options)
         self.encode = payload.encoder(task, given.get("serializer"))
         if delay.on_conflict not in ("replace", "keep"):
@@ -87,7 +87,7 @@ class Drafter:
             trail=trail,
             trace=tracing.capture() if conf().tracing else None,
         )
-        # Consecutive calls often have these in common too, so the last of each is remembered.
+        # Consecutive calls often share these values too, so the last of each is remembered.
         self._after = self._at = self._expires = self._arity = object()
 
     def __call__(self, delay: Delay) -> NewCall:
@@ -128,7 +128,7 @@ class Drafter:
         return shape
 
     def _queue(self, args: Any, kwargs: Any) -> str:
-        """For a remote call, the queue of the guarded task that forwards it."""
+        """Return the call's queue. For a remote call, that is the queue of the forwarding task."""
         route = _routed(self.name, routing.route, self.task, self.options, args, kwargs)
         return str(route.queue if self.task else routing.own_queue().name)
 

@@ -7,9 +7,11 @@ from cadence_app.core import validation
 
 
 def slot(key: Any, owner: str | None = None, kind: bytes = b"") -> str:
-    """The digest of a key, or of an owner and a name. Neither holds a NUL, so none can clash.
+    """Return the digest of a key, or of an owner and a name.
 
-    Each `kind` has keys of its own. Calls have none.
+    A NUL joins the owner to the name. No key or name holds one, so the two forms cannot collide.
+
+    Each `kind`, such as schedules, has its own namespace of keys. Calls use the empty kind.
     """
     text = (
         validation.name("key", key) if owner is None else f"{owner}\0{validation.name('name', key)}"

@@ -19,7 +19,7 @@ MAX_HOPS = 32
 class Lineage(NamedTuple):
     parent_id: str | None = None
     trail: str | None = None
-    #: Why the call must not run, if it must not.
+    #: The reason why the call must not run, or None if it may.
     refusal: str | None = None
 
 

@@ -8,7 +8,7 @@ from celery.canvas import Signature
 
 
 class Options(TypedDict, total=False):
-    """The optional arguments of `delay`, `Delay` and `instance.delays.arm`, but for `key`."""
+    """The optional arguments of `delay`, `Delay` and `instance.delays.arm`, except `key`."""
 
     after: timedelta | None
     at: datetime | None

@@ -1,4 +1,4 @@
-"""The header that makes a Celery message a hint about a row."""
+"""The header that ties a Celery message to a call's row, which decides whether it runs."""
 
 import json
 import zlib
@@ -12,13 +12,14 @@ FORMAT = 1
 class CallHeader(NamedTuple):
     alias: str
     version: int
-    #: A checksum of all that shapes the message but the arguments.
+    #: A checksum of everything that shapes the message, except the arguments.
     stamp: int
-    #: The message's only argument is a list of call ids. Otherwise its task id is the call's id.
+    #: True if the message's only argument is a list of call ids. Otherwise its task id is the
+    #: call's id.
     batch: bool = False
-    #: On a copy sent to find out whether the original was lost: when it was sent.
+    #: When this copy was sent to find out whether the original was lost. It is None on an original.
     probe: int | None = None
-    #: The message has no arguments, which are too large for the broker: the row has them.
+    #: True if the arguments are too large for the broker, so the worker reads them from the row.
     bare: bool = False
 
     def ids(self, task_id: str, args: Any) -> list[str]:
@@ -31,7 +32,7 @@ def stamp(task: str, queue: str, options: str | None) -> int:
 
 @lru_cache(maxsize=1024)
 def write(header: CallHeader) -> str:
-    """A string, because brokers differ in what else a header may hold."""
+    """Return the header as a string, because brokers differ in what else a header may hold."""
     return json.dumps([FORMAT, *header], separators=(",", ":"))
 
 

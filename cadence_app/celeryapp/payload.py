@@ -1,4 +1,4 @@
-"""Arguments and options as text, such that the task gets what `task.delay()` would give it."""
+"""Encodes arguments and options, so that a task gets what `task.delay()` would give it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from json import JSONDecoder
@@ -21,7 +21,7 @@ SCALARS = frozenset({int, str, float, bool, type(None)})
 TIMING = ("eta", "countdown", "expires")
 IDENTITY = ("task_id", "retries", "chord", "chain", "group_id")
 _SECONDS = (lambda value: type(value) in (int, float) and value >= 0, "a number of seconds")
-#: Options that would otherwise fail only when the call is due.
+#: Checks for the options that would otherwise fail only when the call is due.
 RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "priority": (lambda value: isinstance(value, int) and 0 <= value <= 255, "0 to 255"),
     "time_limit": _SECONDS,
@@ -40,7 +40,7 @@ _chunks = c_make_encoder(
 )
 
 
-#: `[args, kwargs]`. kombu's `loads` would build a decoder for every call.
+#: Decodes a payload to `[args, kwargs]`. kombu's `loads` would build a decoder for every call.
 decode: Callable[[Any], Any] = JSONDecoder(object_hook=json.object_hook).decode
 
 
@@ -51,7 +51,7 @@ def _dumps(value: Any) -> str:
 def encoder(
     task: Task | None, serializer: str | None = None
 ) -> Callable[[Sequence[Any], Mapping[str, Any]], str]:
-    """A function from args and kwargs to their text. `serializer` overrides the task's."""
+    """Return a function that encodes args and kwargs. `serializer` overrides the task's."""
     dump_models = getattr(task, "_dump_pydantic_arguments", None)
     serializer = serializer or (task.serializer if task else celery_app().conf.task_serializer)
     limit = conf().max_payload
@@ -121,7 +121,10 @@ def _too_large(what: str, limit: int) -> InvalidCall:
 
 
 def _check_size(level: Sequence[Any], limit: int, what: str) -> None:
-    """Refuse what is too deep or too large before encoding it: shared parts can multiply."""
+    """Refuse a value that is too deep or too large, before it is encoded.
+
+    A small object that refers to the same parts many times can expand to a huge text.
+    """
     size = 0
     for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []

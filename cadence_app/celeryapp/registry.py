@@ -23,7 +23,11 @@ OWN_TASK_OPTIONS = {
 
 
 def celery_app() -> Celery:
-    """The project's application. A client for another service, made later, becomes "current"."""
+    """Return the project's Celery application.
+
+    Celery's current app is not enough, because a client made later for another service becomes the
+    current one.
+    """
     first = _state.default_app
     return first if first is not None and first._config_source else _state.get_current_app()
 
@@ -50,7 +54,7 @@ def not_found(name: str) -> str:
 
 @cache
 def import_tasks(app: Celery) -> None:
-    """Import what a worker would. Only workers and beat do so by themselves."""
+    """Import the task modules that a worker would. Only workers and beat do so by themselves."""
     for receiver in signals.import_modules._live_receivers(app):
         # Celery's own receiver would set Django up again, logging included, and run every check.
         if not isinstance(getattr(receiver, "__self__", None), DjangoFixup):
@@ -60,20 +64,23 @@ def import_tasks(app: Celery) -> None:
 
 
 def batch_size(task: Task | None) -> int | None:
-    """Never more than one statement and one message should carry."""
+    """Return the task's batch size, or None if it takes no batches.
+
+    The size is capped at what one statement and one message should carry.
+    """
     size = getattr(task, "batch_size", None)
     return min(size, 10_000) if type(size) is int and size > 0 else None
 
 
 @lru_cache(maxsize=4096)
 def shape(count: int, *keywords: str) -> str:
-    """All about a call's arguments that decides whether they bind."""
+    """Return the number of arguments and the keyword names, which decide whether a call binds."""
     return json.dumps([count, *sorted(keywords)], separators=(",", ":"))
 
 
 @lru_cache(maxsize=4096)
 def binding_error(task: Task, given: str) -> str | None:
-    """Why arguments of this shape do not bind to the task's parameters, if they do not."""
+    """Return why arguments of this shape do not bind to the task, or None if they do."""
     header: Any = getattr(task, "__header__", None)
     if header is None or not task.typing or batch_size(task):
         return None

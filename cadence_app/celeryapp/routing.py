@@ -1,4 +1,4 @@
-"""Where a call's message goes, and with which options: what `apply_async` would work out."""
+"""Works out where a call's message goes and with which options, as `apply_async` would."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -30,12 +30,15 @@ class Route(NamedTuple):
 
     @property
     def destination(self) -> tuple[str, str, str]:
-        """What a broker may refuse. A signature can name its own exchange or routing key."""
+        """Return the queue, exchange and routing key, which a broker may refuse.
+
+        The queue alone is not enough, because a signature can name its own exchange or routing key.
+        """
         return self.queue, str(self.publish.get("exchange")), str(self.publish.get("routing_key"))
 
 
 def driver(app: Celery) -> str:
-    """The kind of broker: "redis", "amqp", "sqs" and so on."""
+    """Return the kind of broker: "redis", "amqp", "sqs" and so on."""
     return _driver(app, str(app.conf.broker_write_url), app.conf.broker_transport)
 
 
@@ -45,11 +48,15 @@ def _driver(app: Celery, *settings: Any) -> str:
 
 
 def own_queue() -> Queue:
-    """Cadence's queue, which every worker consumes, so that a sweep never waits in a backlog."""
+    """Return Cadence's own queue.
+
+    Every worker consumes it, so that a sweep never waits in a backlog.
+    """
     app = celery_app()
     queues, name = app.amqp.queues, conf().queue or f"{app.conf.task_default_queue}.cadence"
     if not conf().queue and "predefined_queues" in app.conf.broker_transport_options:
-        # SQS's own spelling: kombu does not always translate a name to find its credentials.
+        # Spell the name as SQS does, because kombu does not always translate it to find the queue's
+        # credentials.
         name = name.replace(".", "-")
     if name in queues:
         return queues[name]
@@ -71,7 +78,7 @@ def own_route() -> Route:
 
 
 def fixed_route(name: str, task: Task | None, options: str | None) -> Route | None:
-    """The route of every call of this task with these options, unless arguments can affect it."""
+    """Return the route of all calls with this task and options, or None if arguments affect it."""
     return _fixed_route(celery_app().amqp.router, name, task, options)
 
 
@@ -94,7 +101,10 @@ def route(
     kwargs: Mapping[str, Any],
     queue: str | None = None,
 ) -> Route:
-    """`queue` stands in for the options that a task unknown to this process may declare."""
+    """Return the route of one call.
+
+    If this process does not know the task, `queue` stands in for the options that it may declare.
+    """
     app, given = celery_app(), json.loads(options) if options else {}
     if task is None:
         declared = {"queue": queue, "ignore_result": None}
@@ -104,7 +114,8 @@ def route(
         declared["shadow"] = shadow
     merged = {key: value for key, value in (declared | given).items() if value is not None}
     routed = app.amqp.router.route(merged, name, args, kwargs, task)
-    # Celery would discard an expired message before the guard, and shun its id for hours.
+    # Celery would discard an expired message before the guard saw it, and then treat its id as
+    # revoked for hours.
     routed.pop("expires", None)
     stamps = routed.pop("stamped_headers", None)
     message = {key: routed.pop(key, None) for key in (*IN_MESSAGE, *(stamps or ()))}

@@ -14,7 +14,10 @@ def span(value: timedelta) -> int:
 
 
 def instant(value: datetime) -> int:
-    """Microseconds since the epoch. A naive value is local time, as under `USE_TZ = False`."""
+    """Return microseconds since the epoch.
+
+    A naive value is local time, as under `USE_TZ = False`.
+    """
     return ((value if value.tzinfo else value.astimezone()) - EPOCH) // MICROSECOND
 
 
@@ -30,6 +33,6 @@ def to_datetime(value: int) -> datetime:
     return EPOCH + timedelta(0, 0, value)
 
 
-# A day inside what `datetime` can hold, so that a due time can be shown in any zone.
+# The limits lie a day inside what `datetime` can hold, so that any zone can show a due time.
 EARLIEST = instant(datetime(1, 1, 2, tzinfo=UTC))
 LATEST = instant(datetime(9999, 12, 30, tzinfo=UTC))

@@ -74,7 +74,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "CONTEXT": (_carriers, 'a dict of names and dotted paths, {"tenant": "shop.tenants.current"}'),
     "TRACING": (lambda value: isinstance(value, bool), "True or False"),
     "QUEUE": (_name, "a queue name"),
-    # Named so that Django's error reports mask its URLs.
+    # The key has SECRET in its name, so that Django's error reports mask its URLs.
     "GATEWAY_SECRETS": (_brokers, 'a dict of names and URLs, {"main": "amqp://user:pass@host/"}'),
     "DATABASES": (
         _list_of(lambda alias: _name(alias) and alias in settings.DATABASES),
@@ -84,7 +84,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def mistakes() -> Iterator[tuple[str, str]]:
-    """Each thing wrong with the setting, with its fix."""
+    """Yield each problem with the setting, together with its fix."""
     given = getattr(settings, "CADENCE", {})
     if not isinstance(given, Mapping):
         yield f"CADENCE is {given!r}.", "Make it a dict."
@@ -95,7 +95,8 @@ def mistakes() -> Iterator[tuple[str, str]]:
             fix = f"Did you mean {likely[0]!r}?" if likely else f"Use one of {', '.join(RULES)}."
             yield f"CADENCE has the unknown key {key!r}.", fix
         elif not RULES[key][0](value):
-            shown = "malformed" if key == "GATEWAY_SECRETS" else repr(value)  # It has passwords.
+            # The gateway's URLs hold passwords, so they are never shown.
+            shown = "malformed" if key == "GATEWAY_SECRETS" else repr(value)
             yield f"CADENCE[{key!r}] is {shown}.", f"Make it {RULES[key][1]}."
     region, regions = given.get("REGION", 0), given.get("REGIONS")
     if isinstance(regions, list | tuple) and region not in regions:
@@ -113,7 +114,8 @@ class Conf:
     lease: int
     retention: int
     region: int
-    #: Its own first, so that another rank's backlog does not make its own calls late.
+    #: The ranks to sweep. This deployment's own comes first, so that another rank's backlog does
+    #: not make its calls late.
     regions: tuple[int, ...]
     renamed: Mapping[str, str]
     max_payload: int
@@ -128,7 +130,7 @@ class Conf:
 
     @property
     def look_ahead(self) -> int:
-        """How long before its time a call is sent: enough to survive one late sweep."""
+        """Return how long before its time a call is sent, which allows for one late sweep."""
         return 2 * self.discreteness
 
     @property
@@ -137,7 +139,7 @@ class Conf:
 
     @property
     def recovery_delay(self) -> int:
-        """How long a silent worker, or a message that has not arrived, is given before a check."""
+        """Return how long recovery waits before it checks a silent worker or a missing message."""
         return self.lease // 2
 
     @property
@@ -146,7 +148,7 @@ class Conf:
 
     @property
     def stale_after(self) -> int:
-        """How long the sweep may stay away, or a due call wait, before health reports it."""
+        """Return how long a sweep or a due call may be late before health reports it."""
         return max(6 * self.discreteness, self.lease)
 
 

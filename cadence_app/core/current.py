@@ -29,7 +29,7 @@ class CurrentCall:
 
 
 class RunningTask(NamedTuple):
-    #: None in a batched target, which is handed its calls.
+    #: The call is None in a batched target, which is handed its calls.
     call: CurrentCall | None
     task: str
     #: The tasks that led to this one, in JSON.
@@ -40,6 +40,6 @@ running_task: ContextVar[RunningTask | None] = ContextVar("cadence_scope", defau
 
 
 def current_call() -> CurrentCall | None:
-    """Inside a target, its call's `id`, `due_at` and `attempt`. Otherwise `None`."""
+    """Return the running call, with its `id`, `due_at` and `attempt`, or None outside a target."""
     current = running_task.get()
     return current.call if current else None

@@ -1,6 +1,6 @@
-"""Tells of each outcome once: in a log line, and by a signal.
+"""Reports each outcome once, in a log line and by a signal.
 
-Arguments stay out of both. Reasons are quoted, so that a line stays one line.
+Neither holds the call's arguments. Reasons are quoted, so that a log line stays one line.
 """
 
 import logging
@@ -27,7 +27,8 @@ LEVELS = dict.fromkeys(BY_KIND, logging.INFO) | {
     "failed": logging.ERROR,
 }
 
-#: Set on a thread that renews leases, which a slow receiver must not hold up.
+#: True on the thread that renews leases. Its signals are sent from another thread, because a slow
+#: receiver must not delay a renewal.
 send_in_background: ContextVar[bool] = ContextVar("cadence_hurried", default=False)
 
 
@@ -36,7 +37,7 @@ def has_listeners(kind: str) -> bool:
 
 
 def outcome(kind: str, using: str, row: tuple[Any, ...], **more: Any) -> Outcome:
-    """`row` begins with the columns of `statements.EVENT_COLUMNS`."""
+    """Return the outcome for a row that begins with `statements.EVENT_COLUMNS`."""
     call_id, task, due, attempt = row[:4]
     due_at = clock.to_datetime(due)
     return Outcome(
@@ -50,7 +51,7 @@ def dropped(using: str, rows: Iterable[tuple[Any, ...]], now: int) -> None:
 
 
 def ended(kind: str, using: str, rows: Iterable[tuple[Any, ...]], reason: str | None) -> None:
-    """Calls that ended while they waited, or as they were stored."""
+    """Emit an outcome for each call that ended while it waited, or as it was stored."""
     for row in rows:
         emit(outcome(kind, using, row, reason=reason))
 
@@ -87,7 +88,7 @@ def _seconds(span: timedelta | None) -> float | None:
 
 
 def _fields(event: Outcome) -> dict[str, Any]:
-    """Values that any JSON formatter can write."""
+    """Return the outcome as values that any JSON formatter can write."""
     return {
         "outcome": event.kind,
         "id": str(event.id),
@@ -105,7 +106,7 @@ def _fields(event: Outcome) -> dict[str, Any]:
 def _send(event: Outcome) -> None:
     try:
         BY_KIND[event.kind].send_robust(Outcome, outcome=event)
-    except Exception:  # Django fails as it logs the failure of a receiver that has no name.
+    except Exception:  # Django itself raises as it logs the failure of a receiver that has no name.
         log.exception("A receiver of call_%s failed.", event.kind)
 
 

@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, TypeVar, cast
-
-from asgiref.sync import iscoroutinefunction
+from inspect import iscoroutinefunction
+from typing import Any, cast
 
 from cadence_app.core.errors import ReadOnly
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _depth: ContextVar[int] = ContextVar("cadence_read_only", default=0)
 
@@ -35,7 +32,7 @@ class read_only:
     def __exit__(self, *_: object) -> None:
         _depth.set(_depth.get() - 1)
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)

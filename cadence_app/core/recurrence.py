@@ -18,10 +18,13 @@ MINUTE = 60 * clock.SECOND
 class Recurrence(ABC):
     @abstractmethod
     def after(self, instant: int) -> int:
-        """The first occurrence later than `instant`, or `NEVER`."""
+        """Return the first occurrence later than `instant`, or `NEVER`."""
 
     def latest(self, first: int, now: int) -> int:
-        """The last occurrence from `first` to `now`. There may be too many to walk through."""
+        """Return the last occurrence from `first` to `now`.
+
+        It bisects, because there may be too many to walk through.
+        """
         if self.after(first) > now:
             return first
         low, high = first, now
@@ -38,14 +41,17 @@ class Recurrence(ABC):
 
 @dataclass(slots=True)
 class Interval(Recurrence):
-    """Each `cycle` from `anchor`, cut into equal `parts`. No rounding adds up."""
+    """Repeats `cycle` from `anchor`, with each cycle cut into equal `parts`.
+
+    Every occurrence is computed from the anchor, so rounding errors do not add up.
+    """
 
     anchor: int
     cycle: int
     parts: int = 1
 
     def number(self, instant: int) -> int:
-        """That of the first occurrence at or after `instant`."""
+        """Return the number of the first occurrence at or after `instant`."""
         return -((self.anchor - instant) * self.parts // self.cycle)
 
     def after(self, instant: int) -> int:
@@ -55,11 +61,11 @@ class Interval(Recurrence):
 
 @dataclass(slots=True)
 class Cron(Recurrence):
-    """Five fields, or six with the seconds first."""
+    """A cron expression of five fields, or of six with the seconds first."""
 
     expression: str
     zone: str
-    #: It has no occurrence until then.
+    #: The schedule has no occurrence until this instant.
     anchor: int = 0
 
     def after(self, instant: int) -> int:
@@ -93,7 +99,10 @@ def _cron(expression: str, zone: str, instant: int) -> int:
 
 
 def _by_offsets(expression: str, zone: tzinfo, instant: int) -> int:
-    """One offset at a time: cronsim steps by hours, and so misses some after a change of half."""
+    """Return the next occurrence, searching under one UTC offset at a time.
+
+    cronsim steps by whole hours, so it misses occurrences after the clocks change by half an hour.
+    """
 
     def offset(second: int) -> timedelta:
         moment = clock.to_datetime(min(second * clock.SECOND, clock.LATEST))
@@ -117,5 +126,5 @@ def _next(expression: str, zone: tzinfo, instant: int) -> int:
             if (found := clock.instant(moment)) > instant:
                 return min(found, NEVER)
     except OverflowError:
-        pass  # The year 9999 is over.
+        pass  # The search has passed the end of the year 9999.
     return NEVER

@@ -8,7 +8,8 @@ from cadence_app.core.errors import InvalidCall
 
 #: The most characters in a key, a name, an owner, a task name or a queue name.
 MAX_NAME = 255
-#: About 30,000 years: longer than any lateness, and safe to add to any instant in 64 bits.
+#: The longest duration, about 30,000 years. It exceeds any lateness, and adding it to any instant
+#: still fits in 64 bits.
 LONGEST = 10**18
 
 
@@ -22,7 +23,8 @@ def name(what: str, value: Any) -> str:
         "\0" in value or value.encode(errors="replace").decode() != value
     ):
         raise InvalidCall(f"The {what} {value!r} has a NUL or a lone surrogate. Remove it.")
-    return str.__str__(value)  # The text of a `TextChoices` member, say.
+    # This gives the plain text of a subclass, such as a `TextChoices` member.
+    return str.__str__(value)
 
 
 def elapsed(what: str, value: Any) -> int:
@@ -61,7 +63,10 @@ def due(after: Any, at: Any, now: int) -> int:
 
 
 def overdue(value: Any) -> int | None:
-    """Zero means on time, and nothing starts in no time at all."""
+    """Return `overdue` in microseconds.
+
+    Zero means "on time" and becomes one second, because no call starts instantly.
+    """
     return None if value is None else duration("overdue", value) or clock.SECOND
 
 

@@ -1,4 +1,4 @@
-"""The rows, and the one place where their state changes."""
+"""Cadence's models. Their rows change only through `cadence_app.storage`."""
 
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.mark import Mark

@@ -1,4 +1,4 @@
-"""The row. How it may change is in `transitions`."""
+"""The model of a call. `storage.transitions` has every way in which its row may change."""
 
 from typing import Any
 from uuid import UUID
@@ -23,7 +23,10 @@ from cadence_app.models.unsuccessful import UnsuccessfulIndex
 
 
 class StoredSignature(models.Model):
-    """What to call. JSON stays text: jsonb would alter NaN, NUL, key order and large floats."""
+    """The task to call, with its arguments and options.
+
+    JSON is stored as text, because jsonb would alter NaN, NUL, key order and large floats.
+    """
 
     task = models.CharField(max_length=MAX_NAME)
     queue = models.CharField(max_length=MAX_NAME)
@@ -38,7 +41,7 @@ class StoredSignature(models.Model):
         abstract = True
 
     def refresh_from_db(self, using: str | None = None, *args: Any, **kwargs: Any) -> None:
-        """From where it came: a replica may not have what has just been written."""
+        """Reload from the instance's own database, because a replica may lack a recent write."""
         super().refresh_from_db(using or self._state.db, *args, **kwargs)
 
     @property
@@ -56,14 +59,14 @@ class DelayedCall(StoredSignature):
         primary_key=True, db_column="_id", default=uuid7, editable=False
     )
 
-    # Where it stands.
+    # The call's status.
     state = models.CharField(max_length=9, choices=State)
     lane = models.SmallIntegerField(null=True, choices=Lane)
     version = models.IntegerField(default=0, help_text="Each version starts at most once.")
     wake_at = InstantField(null=True, help_text="When the sweep must next look at it.")
     region = models.SmallIntegerField(default=0)
 
-    # When.
+    # The call's times.
     due_at = InstantField()
     overdue = SpanField(null=True)
     expires_at = InstantField(null=True)
@@ -71,7 +74,7 @@ class DelayedCall(StoredSignature):
     started_at = InstantField(null=True)
     finished_at = InstantField(null=True)
 
-    # What it is known by.
+    # The call's key, or its owner and name.
     key = ExactCharField(max_length=MAX_NAME, null=True)
     owner = ExactCharField(max_length=MAX_NAME, null=True)
     name = ExactCharField(max_length=MAX_NAME, null=True)
@@ -79,7 +82,7 @@ class DelayedCall(StoredSignature):
     max_wait = SpanField(null=True)
     armings = models.IntegerField(default=1, help_text="How often its key was armed.")
 
-    # Attempts.
+    # The call's attempts.
     attempt = models.IntegerField(default=0, help_text="Starts so far.")
     failures = models.IntegerField(default=0, help_text="Attempts used up.")
     max_attempts = models.IntegerField()
@@ -94,7 +97,7 @@ class DelayedCall(StoredSignature):
     traceback = models.TextField(null=True)
     history = models.TextField(null=True, help_text="Its latest unsuccessful attempts, in JSON.")
 
-    # Where it came from.
+    # The call's origin.
     parent_id = IdField(null=True, help_text="The call that armed it.")
     trail = models.TextField(null=True, help_text="The tasks that led to it, in JSON.")
     schedule_id = IdField(null=True, help_text="The schedule that armed it.")
@@ -103,7 +106,7 @@ class DelayedCall(StoredSignature):
 
     objects = CallQuerySet.as_manager()
 
-    #: On the result of `delay()`: false if a call already waiting under the key was reused.
+    #: On the result of `delay()`, this is False if a call that waited under the key was reused.
     created = False
 
     class Meta:
@@ -135,11 +138,11 @@ class DelayedCall(StoredSignature):
 
     @classmethod
     def check(cls, **kwargs: Any) -> list[Any]:
-        """MongoDB has no check constraints, and nobody can act on a warning about ours."""
+        """Drop the warning that MongoDB has no check constraints, which no user can act on."""
         return [message for message in super().check(**kwargs) if message.id != "models.W027"]
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        """An instance may be stale, and writing it back could undo a cancel or a start."""
+        """Refuse to save, because a stale instance could undo a cancel or a start."""
         raise TypeError("A call cannot be saved. Use delay(), reschedule() or cancel().")
 
 

@@ -44,7 +44,10 @@ class Microseconds(Field):
 
 @cache
 def _refusing_native_times(lookup: Any) -> Any:
-    """SQLite would compare the integer with a native time as text, and answer wrongly."""
+    """Return a subclass of the lookup that refuses the database's own time expressions.
+
+    SQLite would compare the integer with such a time as text, and give a wrong answer.
+    """
 
     def get_prep_lookup(self: Any) -> Any:
         for side in self.rhs if isinstance(self.rhs, list | tuple) else [self.rhs]:
@@ -103,7 +106,10 @@ class SpanField(Microseconds):
 
 
 class IdField(models.UUIDField):
-    """Any 128 bits. MariaDB's own type refuses a quarter of all digests, as not being UUIDs."""
+    """A column for any 128 bits.
+
+    MariaDB's own UUID type refuses a quarter of all digests as invalid.
+    """
 
     def db_type(self, connection: BaseDatabaseWrapper) -> str | None:
         return "char(32)" if connection.vendor == "mysql" else super().db_type(connection)
@@ -116,7 +122,7 @@ class IdField(models.UUIDField):
 class ExactCharField(CharField):
     """Text compared byte by byte, so that a plain index also serves `startswith`.
 
-    On MySQL the whole table compares so.
+    On MySQL the field needs no collation, because the whole table compares byte by byte.
     """
 
     def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
@@ -131,7 +137,10 @@ class ExactStartsWith(StartsWith):
         return prefix if prefix is None or not self.rhs_is_direct_value() else str(prefix)
 
     def as_mysql(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
-        """A range. For LIKE, MariaDB's ends at U+FFFF, and so would miss a key with an emoji."""
+        """Compare with a range instead of LIKE.
+
+        MariaDB's range for LIKE ends at U+FFFF, so it would miss a key with an emoji.
+        """
         if not self.rhs_is_direct_value():
             return self.as_sql(compiler, connection)
         column, params = compiler.compile(self.lhs)
@@ -141,7 +150,7 @@ class ExactStartsWith(StartsWith):
         return f"({column} >= %s AND {column} < %s)", (*params, self.rhs, *params, after)
 
     def as_sqlite(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
-        """SQLite's LIKE ignores case; its GLOB does not."""
+        """Compare with GLOB, because SQLite's LIKE ignores case."""
         if not self.rhs_is_direct_value():
             return self.as_sql(compiler, connection)
         column, params = compiler.compile(self.lhs)
@@ -150,7 +159,10 @@ class ExactStartsWith(StartsWith):
 
 
 class IgnoresCase:
-    """On MySQL Django leaves that to the collation, and the table's is exact."""
+    """Makes a lookup ignore case on MySQL.
+
+    Django leaves that to the collation, and the collation of Cadence's tables is exact.
+    """
 
     def as_mysql(self: Any, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
         if not self.rhs_is_direct_value():

@@ -16,7 +16,10 @@ def _filled(model: type[models.Model], names: Any, schema_editor: Any) -> models
 
 
 class SparseIndex(models.Index):
-    """Unlike an index with a `condition`, it still exists on a database without partial indexes."""
+    """An index without null rows.
+
+    Unlike an index with a `condition`, it still exists on a database without partial indexes.
+    """
 
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
         condition = _filled(model, self.fields, schema_editor)
@@ -25,14 +28,15 @@ class SparseIndex(models.Index):
 
     def get_pymongo_index_model(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         index = super().get_pymongo_index_model(model, *args, **kwargs)  # type: ignore[misc]
-        # Of MongoDB's conditions, only this one follows from any comparison in a query.
+        # MongoDB uses a partial index only if the query implies its condition, and only `$exists`
+        # follows from every comparison.
         filled = {name: {"$exists": True} for name in _nullable(model, self.fields)}
         index.document["partialFilterExpression"] = filled
         return index
 
 
 class SparseUnique(models.UniqueConstraint):
-    """The unique twin of `SparseIndex`."""
+    """A unique constraint that leaves out null rows, as `SparseIndex` does."""
 
     def _for(self, model: Any, schema_editor: Any) -> Any:
         condition = _filled(model, self.fields, schema_editor)

@@ -14,7 +14,10 @@ class MarkQuerySet(models.QuerySet["Mark"]):
             self.get_or_create(name=name, defaults={"at": at, "value": value})
 
     def take(self, name: str, every: int) -> bool:
-        """Move the mark to now, unless anyone did so within `every`. True for one caller only."""
+        """Move the mark to now, unless anyone did so within `every`.
+
+        Return whether it moved, which is true for only one of several callers.
+        """
         now = clock.now()
         # A mark far in the future was left by a fast clock, and must not block the others.
         old = models.Q(at__lte=now - every) | models.Q(at__gt=now + every)
@@ -28,7 +31,10 @@ class MarkQuerySet(models.QuerySet["Mark"]):
 
 
 class Mark(models.Model):
-    """Such as `sweep:0`, the last sweep of region 0. Any mark can be lost without harm."""
+    """A named moment, such as `sweep:0`, the last sweep of region 0.
+
+    Any mark can be lost without harm.
+    """
 
     name = models.CharField(primary_key=True, db_column="_id", max_length=300)
     at = InstantField()
@@ -44,5 +50,5 @@ class Mark(models.Model):
 
     @classmethod
     def check(cls, **kwargs: Any) -> list[Any]:
-        """Django warns of keys over 255 characters. InnoDB has room for 768."""
+        """Drop Django's warning about keys over 255 characters, as InnoDB has room for 768."""
         return [message for message in super().check(**kwargs) if message.id != "mysql.W003"]

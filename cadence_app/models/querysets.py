@@ -71,7 +71,7 @@ class ScheduleQuerySet(models.QuerySet["Schedule"]):
         return storage.pause(storage.for_write(self, "pause schedules"))
 
     def resume(self) -> int:
-        """Go on with the paused schedules, from their next time after now, and count them."""
+        """Resume the paused schedules from their next time after now, and count them."""
         return storage.resume(storage.for_write(self, "resume schedules"))
 
     def unschedule(self) -> int:

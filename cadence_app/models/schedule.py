@@ -1,4 +1,4 @@
-"""The row of a schedule. How it may change is in `series`."""
+"""The model of a schedule. `storage.schedule_rows` has the ways in which its row may change."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -25,14 +25,15 @@ from cadence_app.models.states import Missed, Overlap, ScheduleState
 
 
 class Schedule(StoredSignature):
-    # A digest of what it is known by. It is also the slot of its calls, so no two run together.
+    # The id is a digest of the key, or of the owner and name. It is also the slot of the schedule's
+    # calls, so no two of them run together.
     id: models.UUIDField[UUID, UUID] = IdField(primary_key=True, db_column="_id", editable=False)
     key = ExactCharField(max_length=MAX_NAME, null=True)
     owner = ExactCharField(max_length=MAX_NAME, null=True)
     name = ExactCharField(max_length=MAX_NAME, null=True)
     region = models.SmallIntegerField(default=0)
 
-    # When.
+    # The schedule's timing.
     cron = models.CharField(max_length=MAX_NAME, null=True)
     zone = models.CharField(max_length=MAX_NAME, null=True)
     every = SpanField(null=True, help_text="For a pulse, its cycle.")
@@ -40,7 +41,7 @@ class Schedule(StoredSignature):
     anchor = InstantField(null=True, help_text="What `every` counts from.")
     expires_at = InstantField(null=True)
 
-    # Its policies.
+    # The schedule's policies.
     missed = models.CharField(max_length=8, choices=Missed)
     overlap = models.CharField(max_length=5, choices=Overlap)
     overdue = SpanField(null=True)
@@ -48,7 +49,7 @@ class Schedule(StoredSignature):
     max_attempts = models.IntegerField()
     backoff = SpanField()
 
-    # Where it stands.
+    # The schedule's status.
     state = models.CharField(max_length=6, choices=ScheduleState)
     reason = models.TextField(null=True, help_text="Why it ended.")
     next_at = InstantField(null=True, help_text="The first occurrence that is not armed yet.")
@@ -59,13 +60,13 @@ class Schedule(StoredSignature):
     created_at = InstantField()
     ended_at = InstantField(null=True)
 
-    # Only if it is declared in code.
+    # These are set only on a schedule that is declared in code.
     declared_at = InstantField(null=True, help_text="When the process that wrote it started.")
     seen_at = InstantField(null=True, help_text="When a sweep last found it in its own code.")
 
     objects = ScheduleQuerySet.as_manager()
 
-    #: On the result of `schedule()`: false if one was already in force under the key.
+    #: On the result of `schedule()`, this is False if one was already in force under the key.
     created = False
 
     class Meta:
@@ -89,7 +90,7 @@ class Schedule(StoredSignature):
         return self.key or f"{self.name} of {self.owner}"
 
     def save(self, *args: Any, **kwargs: Any) -> None:
-        """An instance may be stale, and writing it back could repeat an occurrence."""
+        """Refuse to save, because a stale instance could repeat an occurrence."""
         raise TypeError("A schedule cannot be saved. Use schedule(), pause() or unschedule().")
 
     @property
@@ -97,7 +98,10 @@ class Schedule(StoredSignature):
         return self.declared_at is not None
 
     def occurrences(self, after: datetime | None = None) -> Iterator[datetime]:
-        """Its due times in UTC, later than `after` or now, until it expires. Paused or not."""
+        """Yield the due times in UTC that are later than `after`, or than now.
+
+        They go on until the schedule expires, whether or not it is paused.
+        """
         every = self.every
         anchor = clock.instant(self.anchor) if every and self.anchor else None
         recurrence = recurrence_of(
@@ -109,17 +113,17 @@ class Schedule(StoredSignature):
             yield clock.to_datetime(due)
 
     def calls(self) -> CallQuerySet:
-        """Its occurrences in any state, until they are pruned."""
+        """Return the calls that this schedule has armed, in any state, until they are pruned."""
         known_by = {"key": self.key} if self.key else {"owner": self.owner}
         calls = DelayedCall.objects.using(self._state.db).filter(schedule_id=self.id, **known_by)
         return calls.order_by("occurs_at", "id")
 
     def pause(self) -> bool:
-        """False if it was not active."""
+        """Pause the schedule. Return False if it was not active."""
         return self._changed(self._itself().pause())
 
     def resume(self) -> bool:
-        """False if it was not paused."""
+        """Resume the schedule. Return False if it was not paused."""
         return self._changed(self._itself().resume())
 
     def _itself(self) -> ScheduleQuerySet:

@@ -16,7 +16,10 @@ class State(models.TextChoices):
 
 
 class Lane(models.IntegerChoices):
-    """Where a live call stands. A key has room for one call in each lane."""
+    """Whether an unfinished call is waiting or running.
+
+    A key has room for one call in each lane.
+    """
 
     WAITING = 1
     RUNNING = 2

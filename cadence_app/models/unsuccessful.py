@@ -6,14 +6,14 @@ from django.db import models
 
 from cadence_app.models.states import State
 
-#: Migrations build the index from this, so a change needs an index with a new name.
-#: A cancel is no mishap, and must stay as cheap as it is.
+#: Migrations build the index from these states, so a change needs an index with a new name.
+#: Cancelled calls are left out, because a cancel is no failure and indexing would slow it down.
 UNSUCCESSFUL = (State.FAILED.value, State.DROPPED.value, State.REFUSED.value, State.SKIPPED.value)
 NOTHING = "DO 0"
 
 
 class UnsuccessfulIndex(models.Index):
-    """A call that succeeds never enters it.
+    """An index of the unsuccessful calls. A call that succeeds never enters it.
 
     MySQL has no partial indexes, and needs none: there the sweep's index has every call by state.
     """

@@ -3,19 +3,19 @@
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import ParamSpec, TypeVar, get_args
+from typing import get_args
 
 from cadence_app.process import declared, lifecycle
 from cadence_app.process.declared import Kind, Loop
 from cadence_app.process.errors import NotServing
 from cadence_app.process.work import Work
 
-F = TypeVar("F", bound=Callable[[], object])
-P = ParamSpec("P")
-
 
 def before[F: Callable[[], object]](function: F) -> F:
-    """Run it in each serving process, before any loop, request or task. If it raises, none runs."""
+    """Run the function in each serving process, before any loop, request or task.
+
+    If it raises, none of those runs.
+    """
     work = Work("@before", function)
     if lifecycle.current:
         raise RuntimeError(
@@ -26,13 +26,13 @@ def before[F: Callable[[], object]](function: F) -> F:
     return function
 
 
-def loop(
+def loop[F: Callable[[], object]](
     *mistake: object,
     every: timedelta | None = None,
     final: bool = False,
     only: Kind | None = None,
 ) -> Callable[[F], F]:
-    """Run it in each serving process, at start-up and then `every` so often.
+    """Run the function in each serving process, at start-up and then `every` so often.
 
     `final` adds a round at shutdown, after the last request or task. `only` keeps it to web
     servers or to Celery workers.
@@ -62,7 +62,7 @@ def loop(
 
 
 def spawn[**P](function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
-    """Start it now, on a thread that this process waits for at shutdown."""
+    """Start the function now, on a thread that this process waits for at shutdown."""
     work = Work("spawn()", function, *args, **kwargs)
     if not lifecycle.current:
         raise NotServing(
@@ -74,7 +74,10 @@ def spawn[**P](function: Callable[P, object], /, *args: P.args, **kwargs: P.kwar
 
 
 def sleep(duration: float | timedelta) -> None:
-    """Wait, but raise `Shutdown` as soon as the process is shutting down. `sleep(0)` only looks."""
+    """Wait, but raise `Shutdown` as soon as the process is shutting down.
+
+    `sleep(0)` checks for that without waiting.
+    """
     pause = to_seconds("sleep()", duration)
     if lifecycle.current:
         lifecycle.current.sleep(pause)

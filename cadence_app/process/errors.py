@@ -6,7 +6,10 @@ class Shutdown(BaseException):
 
 
 class ShutdownInTask(Shutdown, Exception):
-    """Celery takes only an `Exception` for a task's failure. Any other crashes a solo worker."""
+    """The `Shutdown` that is raised inside a Celery task.
+
+    Celery treats only an `Exception` as a task's failure, and anything else crashes a solo worker.
+    """
 
 
 class NotServing(RuntimeError):

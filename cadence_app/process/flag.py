@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import wait
 
-#: poll() counts milliseconds in 32 bits.
+#: The longest single wait, in seconds, because poll() counts milliseconds in 32 bits.
 LONGEST_POLL = 86_400
 
 
@@ -19,7 +19,7 @@ class Flag:
         self._writer.setblocking(False)
 
     def set(self) -> None:
-        with suppress(BlockingIOError):  # It is set many times over.
+        with suppress(BlockingIOError):  # A full buffer means that the flag is already set.
             self._writer.send(b"!")
 
     def __del__(self) -> None:
@@ -28,7 +28,7 @@ class Flag:
 
 
 def wait_for_any(flags: Sequence[Flag], seconds: float) -> bool:
-    """Returns whether one is set."""
+    """Wait up to `seconds` for any of the flags, and return whether one is set."""
     end = time.monotonic() + seconds
     while not wait([flag.reader for flag in flags], min(seconds, LONGEST_POLL)):
         seconds = end - time.monotonic()

@@ -1,4 +1,4 @@
-"""Whether this process is serving, and the moments at which its server tells it otherwise."""
+"""Holds this process's service, which its server starts, interrupts and finishes."""
 
 import threading
 
@@ -8,14 +8,14 @@ from cadence_app.process.flag import Flag
 from cadence_app.process.service import Service
 from cadence_app.process.work import log
 
-#: The status on which gunicorn and uvicorn stop, instead of replacing the worker.
+#: The exit status on which gunicorn and uvicorn stop, instead of replacing the worker.
 FAILED_TO_START = 3
 
 current: Service | None = None
 
 
 def begin(kind: Kind, *also_interrupted_by: Flag, status: int = FAILED_TO_START) -> None:
-    """Exits with `status` if a step fails."""
+    """Start serving, or exit with `status` if a `@before` step fails."""
     global current
     if current:
         return
@@ -24,7 +24,8 @@ def begin(kind: Kind, *also_interrupted_by: Flag, status: int = FAILED_TO_START)
         current = None
         log.critical("Start-up is aborted, because a @before step did not finish.")
         raise SystemExit(status)
-    # `atexit` is too late: by then no executor takes work, and async code and delay() need one.
+    # `atexit` is too late, because by then no executor takes work, and async code and delay() need
+    # one.
     threading._register_atexit(finish)  # type: ignore[attr-defined]
 
 

@@ -17,13 +17,16 @@ from cadence_app.process.work import Work, log
 
 
 class Service:
-    """Shutdown has two moments: `interrupt` at the signal, and `finish` after the last request."""
+    """Runs the steps, loops and spawned work of one process.
+
+    Shutdown has two moments: `interrupt` at the signal, and `finish` after the last request.
+    """
 
     def __init__(self, kind: Kind, *also_interrupted_by: Flag) -> None:
         self._kind = kind
         self._interrupts = [Flag(), *also_interrupted_by]
         self._grace = conf().shutdown_grace / clock.SECOND
-        # Its lock is re-entrant, as a signal handler that calls `finish` needs.
+        # The condition's lock is re-entrant, because a signal handler may call `finish`.
         self._changed = threading.Condition()
         self._threads: dict[threading.Thread, Work] = {}
         self._spawned: set[Work] = set()
@@ -32,7 +35,10 @@ class Service:
         self._open = False
 
     def start(self) -> bool:
-        """Returns False, with no loop started, if a step failed."""
+        """Run the steps and start the loops.
+
+        Return False, with no loop started, if a step fails.
+        """
         # uvicorn may load the application inside its event loop, where the ORM refuses to work.
         with ThreadPoolExecutor(1, "cadence-before") as thread:
             if not all(thread.submit(step.run).result() for step in declared.steps):
@@ -69,7 +75,7 @@ class Service:
             raise error("The process is shutting down.")
 
     def interrupt(self) -> None:
-        """Every sleep raises from now on, and no ordinary round begins."""
+        """Make every sleep raise from now on, and let no loop begin an ordinary round."""
         self._interrupts[0].set()
 
     def finish(self) -> None:
@@ -112,7 +118,7 @@ class Service:
                     self._spawned.discard(work)
                     self._changed.notify_all()
 
-        # A daemon, or Python would wait for it beyond the grace period.
+        # The thread is a daemon, or Python would wait for it beyond the grace period.
         thread = threading.Thread(target=run, name=f"cadence: {work.name}", daemon=True)
         thread.start()
         self._threads[thread] = work

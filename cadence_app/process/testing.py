@@ -16,7 +16,7 @@ __all__ = ["serving"]
 
 
 class _FakeService(Service):
-    """It is never started, so no step or loop runs."""
+    """A service for tests. It is never started, so no step or loop runs."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__("web")
@@ -34,10 +34,10 @@ class _FakeService(Service):
 
 @contextmanager
 def serving(shutdown_after: float | timedelta = timedelta(hours=1)) -> Iterator[None]:
-    """Within the block `spawn` is allowed, and leaving it runs what was spawned.
+    """Allow `spawn` within the block, and run what was spawned when the block ends.
 
-    That is on the test's own thread and connection, and exceptions reach the test. `sleep` returns
-    at once, until its durations add up to `shutdown_after`. From then on it raises.
+    The work runs on the test's own thread and connection, and its exceptions reach the test.
+    `sleep` returns at once, until its durations add up to `shutdown_after`. From then on it raises.
     """
     fake = _FakeService(to_seconds("serving()", shutdown_after))
     outer, lifecycle.current = lifecycle.current, fake

@@ -1,7 +1,9 @@
 """`start()`: ties the life of a process to that of its web server.
 
-wsgi.py and asgi.py are told nothing of their server, and Django has no ASGI lifespan. So the server
-is found on the call stack, and its own methods mark the start and the end.
+`start()` reads the call stack to find the server, because neither gunicorn nor uvicorn offers an
+application a public hook for a worker's start and end. wsgi.py and asgi.py are told nothing of
+their server, and Django has no ASGI lifespan. Once the server is found, `patches` wraps its own
+methods to mark the start and the end.
 """
 
 import inspect
@@ -18,7 +20,8 @@ from django.conf import settings
 from cadence_app import patches
 from cadence_app.process import lifecycle
 
-#: Under these, wsgi.py or asgi.py is imported for its application, and no server runs.
+#: When one of these modules imports wsgi.py or asgi.py, it wants only the application, and no
+#: server runs.
 NO_SERVER = frozenset(
     {"_pytest.runner", "_pytest.config", "unittest.loader", "unittest.suite"}
     | {f"django.core.management.commands.{name}" for name in ("test", "shell", "migrate", "check")}
@@ -32,7 +35,7 @@ def start() -> None:
         return
     callers = _callers()
     if "celery.bin.celery" in callers:
-        return  # Its workers start by themselves, and beat and a pool's parent serve nothing.
+        return  # Celery's workers start by themselves, and beat and a pool's parent serve nothing.
     if "importlib._bootstrap" in callers and not NO_SERVER.isdisjoint(callers):
         return
     if not apps.ready:
@@ -52,7 +55,7 @@ def start() -> None:
 
 
 def _callers() -> dict[str, FrameType]:
-    """A frame of each module on the stack."""
+    """Return the outermost frame of each module on the call stack, by the module's name."""
     frames, frame = {}, inspect.currentframe()
     while frame := frame and frame.f_back:
         frames[frame.f_globals.get("__name__", "")] = frame
@@ -85,5 +88,6 @@ def _handle_sigterm() -> None:
 
 def _serve_under_gunicorn(worker: Any) -> None:
     _serve()
-    signal.siginterrupt(signal.SIGTERM, False)  # As gunicorn had it, before our handler undid it.
+    # Restore gunicorn's setting, which installing our signal handler undid.
+    signal.siginterrupt(signal.SIGTERM, False)
     patches.install_in_gunicorn_worker(worker, on_stopped=lifecycle.finish)

@@ -28,7 +28,8 @@ class Work:
         try:
             self.name = f"{function.__module__}.{function.__qualname__}"
         except AttributeError:
-            # Not its repr: that of a partial shows its arguments, which do not belong in a log.
+            # The repr is not used, because that of a partial shows its arguments, which do not
+            # belong in a log.
             self.name = f"a {type(function).__name__}"
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
@@ -46,11 +47,14 @@ class Work:
     def call(self) -> None:
         result = self.function(*self.args, **self.kwargs)
         if inspect.isawaitable(result):
-            # Unlike asyncio.run, it brings queries back to this thread and its connections.
+            # Unlike asyncio.run, async_to_sync runs queries on this thread and its connections.
             async_to_sync(_wait_for)(result)
 
     def run(self) -> bool:
-        """Call it with no context, on a thread that is ours. Returns whether it got to its end."""
+        """Call the function in an empty context, and return whether it ran to its end.
+
+        The thread must be one of Cadence's, because its connections are closed afterwards.
+        """
         try:
             Context().run(self._call_and_clean_up)
         except Shutdown:

@@ -11,12 +11,14 @@ from cadence_app import patches
 from cadence_app.process import declared, lifecycle
 from cadence_app.process.flag import Flag
 
-#: In place of Celery's 4 s, after which it kills a child that is still starting and forks another.
+#: This replaces Celery's 4 s, after which it kills a child that is still starting and forks
+#: another.
 SECONDS_TO_START = 60.0
-#: A status that no task is likely to give `sys.exit`.
+#: An exit status that no task is likely to give to `sys.exit`.
 CHILD_FAILED_TO_START = 203
 
-#: A prefork parent sets it and its children watch it: a busy child hears nothing from Celery.
+#: A prefork parent sets this flag and its children watch it, because Celery does not tell a busy
+#: child about a shutdown.
 _pool_closing: Flag | None = None
 
 
@@ -33,10 +35,14 @@ def begin_in_worker(instance: Any, conf: Any) -> None:
 
 
 def begin_in_child() -> None:
-    """The child is given no task until this returns, so a failing step loses none."""
+    """Start serving in a pool's child.
+
+    The child is given no task until this returns, so a failing step loses none.
+    """
     if _pool_closing:
         lifecycle.begin("worker", _pool_closing, status=CHILD_FAILED_TO_START)
-    elif os.environ.get("FORKED_BY_MULTIPROCESSING"):  # A new interpreter, as on macOS.
+    # The child is a new interpreter, as on macOS.
+    elif os.environ.get("FORKED_BY_MULTIPROCESSING"):
         lifecycle.begin("worker", status=CHILD_FAILED_TO_START)
 
 

@@ -15,10 +15,10 @@ from cadence_app.core.conf import conf
 
 class Carrier(Protocol):
     def capture(self) -> Any:
-        """A value that Celery's JSON can hold, or None if there is nothing to carry."""
+        """Return a value that Celery's JSON can hold, or None if there is nothing to carry."""
 
     def restore(self, value: Any) -> AbstractContextManager[Any]:
-        """A block in which that value holds, or none does if it is None."""
+        """Return a context manager in which the value is set, or is unset if it is None."""
 
 
 class Variable:
@@ -34,11 +34,8 @@ class Variable:
     @contextmanager
     def restore(self, value: Any) -> Iterator[None]:
         # In an empty context the variable has its default.
-        token = self.variable.set(Context().run(self.capture) if value is None else value)
-        try:
+        with self.variable.set(Context().run(self.capture) if value is None else value):
             yield
-        finally:
-            self.variable.reset(token)
 
 
 @cache
@@ -61,7 +58,10 @@ def capture() -> str | None:
 
 
 def restore(texts: set[str | None], stack: ExitStack) -> None:
-    """What a run's calls carry, in the order of the setting. Rather than do without, it raises."""
+    """Restore the values that a run's calls carry, in the order of the setting.
+
+    It raises if one cannot be restored, because the task must not run without it.
+    """
     if len(texts) > 1:
         raise RuntimeError("The calls of this batch were armed in different contexts.")
     values, paths = payload.decode(texts.pop() or "{}"), conf().context
@@ -71,5 +71,7 @@ def restore(texts: set[str | None], stack: ExitStack) -> None:
             "Add it, or map it to None to do without it."
         )
     for name, path in paths.items():
-        if path:  # Also with nothing to restore, or what the last run left would hold in this one.
+        # A carrier is entered even with no value, or what the last run left would still be set in
+        # this one.
+        if path:
             stack.enter_context(carrier(path).restore(values.get(name)))

@@ -1,7 +1,7 @@
 """OpenTelemetry: a span for each run, linked to the span in which its call was armed.
 
-A link and not a parent, as a trace that lasted for hours would be cut off or dropped.
-Imported only under `CADENCE["TRACING"]`.
+The arming span is a link and not a parent, because a trace that lasted for hours would be cut off
+or dropped. This module is imported only under `CADENCE["TRACING"]`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,14 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from cadence_app.storage.statements import Started
 
-#: The SDK's default limit.
+#: The OpenTelemetry SDK's default limit on the links of one span.
 MAX_LINKS = 128
 
 _w3c = TraceContextTextMapPropagator()
 
 
 def capture() -> str | None:
-    """The current span, as W3C's `traceparent`."""
+    """Return the current span as a W3C `traceparent`."""
     headers: dict[str, str] = {}
     _w3c.inject(headers)
     return headers.get("traceparent")
@@ -40,7 +40,7 @@ def span(task: str, calls: Sequence[Started], request: dict[str, Any]) -> Iterat
         trace.SpanKind.CONSUMER,
         attributes,
         [trace.Link(arming.get_span_context()) for arming in armings],
-        # An exception's text can quote an argument.
+        # Exceptions are not recorded, because their text can quote an argument.
         record_exception=False,
         set_status_on_exception=False,
     ) as running:

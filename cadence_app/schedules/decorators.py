@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from types import FunctionType
-from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 from celery import Task
 
@@ -24,8 +24,6 @@ from cadence_app.schedules.terms import (
 )
 from cadence_app.storage.schedule_rows import ScheduleRow
 
-T = TypeVar("T")
-
 
 class RetryOptions(TypedDict, total=False):
     attempts: int
@@ -33,7 +31,8 @@ class RetryOptions(TypedDict, total=False):
 
 
 class Declaration(NamedTuple):
-    #: Celery's proxy. To look into it while tasks are being imported would finalise the app early.
+    #: Celery's lazy proxy for the task. Reading it while tasks are being imported would finalise
+    #: the app too early.
     task: Any
     key: str | None
     region: int | None
@@ -50,7 +49,7 @@ class Declaration(NamedTuple):
         return draft(signature, identity, self.terms)._replace(region=rank, context=None)
 
 
-def periodic(
+def periodic[T](
     *,
     missed: MissedPolicy,
     overlap: OverlapPolicy,
@@ -62,14 +61,15 @@ def periodic(
 ) -> Callable[[T], T]:
     """Call the task below as `schedule()` would, for as long as the code says so.
 
-    It runs in each region, or only in `region`. A second one on the same task needs a `key`.
+    The schedule runs in each region, or only in `region`. A second schedule on the same task needs
+    a `key`.
     """
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping | None):
         raise InvalidCall("Give args as a list, such as args=[7], and kwargs as a dict.")
     return _declare(key, region, args, kwargs or {}, check(missed, overlap, **terms))
 
 
-def pulse(
+def pulse[T](
     *,
     cycle: timedelta,
     intervals: int,
@@ -79,7 +79,8 @@ def pulse(
 ) -> Callable[[T], T]:
     """Cut each `cycle` into equal `intervals`, and call the task below once in each.
 
-    It is given `n`, their number, and `i`, from 0 to n - 1. Cycles count from the epoch.
+    The task is given `n`, the number of intervals, and `i`, from 0 to n - 1. Cycles count from the
+    epoch.
     """
     if unknown := set(retries) - set(RetryOptions.__annotations__):
         raise TypeError(f"A pulse takes no {', '.join(sorted(unknown))}.")
@@ -87,7 +88,7 @@ def pulse(
     return _declare(key, region, (), {"n": intervals, "i": 0}, terms)
 
 
-def _declare(
+def _declare[T](
     key: str | None,
     region: Any,
     args: Sequence[Any],

@@ -15,15 +15,19 @@ from cadence_app.storage.schedule_rows import ScheduleRow
 
 
 def revision_token(schedule: Schedule) -> str:
-    """Differs once the schedule has had new values, even if it was pruned and stored afresh."""
+    """Return a text that changes whenever the schedule gets new values.
+
+    It also changes if the schedule is pruned and stored afresh.
+    """
     return f"{schedule.created_at.isoformat()}/{schedule.revision}"
 
 
 def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: Any) -> bool:
-    """Give it a new timing, policies, `overdue` and `expires`, as `schedule()` takes them.
+    """Give a schedule a new timing, policies, `overdue` and `expires`, as `schedule()` would.
 
-    `seen` is the `revision_token` that the change was based on. Return False if nothing changes.
-    Raises `InvalidCall` if they are wrong, or the schedule cannot be edited or has changed since.
+    `seen` is the `revision_token` that the change was based on. Return False if the values are
+    already in force. Raise `InvalidCall` if they are wrong, or if the schedule cannot be edited or
+    has changed since.
     """
     require_writable("edit a schedule")
     checked, alias = check(missed, overlap, **terms), str(schedule._state.db)
@@ -44,7 +48,7 @@ def edit(schedule: Schedule, seen: str, *, missed: str, overlap: str, **terms: A
 
 
 def preview(schedule: Schedule, *, missed: str, overlap: str, **terms: Any) -> Schedule:
-    """What `edit` would make of it, in memory only."""
+    """Return the schedule as `edit` would leave it, without storing anything."""
     alias = str(schedule._state.db)
     old = _editable(
         alias, schedule_rows.read(connections[alias], [schedule.pk.hex]), revision_token(schedule)
@@ -56,7 +60,7 @@ def preview(schedule: Schedule, *, missed: str, overlap: str, **terms: Any) -> S
 
 
 def why_not_editable(schedule: Schedule) -> str | None:
-    """Why it cannot be edited, if it cannot."""
+    """Return why the schedule cannot be edited, or None if it can."""
     if schedule.declared:
         return "This schedule is declared in code. Change it there."
     if schedule.state == schedule_rows.ENDED:

@@ -35,8 +35,9 @@ def schedule(
 ) -> Schedule:
     """Call `signature` by a `cron` expression or `every` so long, from the caller's commit on.
 
-    With the same values as the schedule in force under `key` it changes nothing, and with others it
-    replaces that. Raises `InvalidCall`, before anything is written, if it cannot be kept as given.
+    If the schedule in force under `key` has the same values, nothing changes. If it has other
+    values, it is replaced. Raises `InvalidCall`, before anything is written, if the schedule cannot
+    be stored as given.
     """
     require_writable("store a schedule")
     return put(alias_for(using), draft(signature, identity(key), check(missed, overlap, **terms)))
@@ -45,7 +46,7 @@ def schedule(
 def unschedule(key: str, *, using: str | None = None) -> bool:
     """End a schedule, in the caller's transaction, so that it makes no further start.
 
-    False if none was in force under the key.
+    Return False if no schedule was in force under the key.
     """
     return bool(Schedule.objects.using(alias_for(using)).filter(pk=identity(key).id).unschedule())
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
-from enum import Enum
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from celery.canvas import Signature
@@ -17,12 +16,12 @@ from cadence_app.schedules import timing
 from cadence_app.schedules.timing import Timing
 from cadence_app.storage.schedule_rows import CALL_COLUMNS, ScheduleRow
 
-MissedPolicy = Literal["drop", "latest", "catch_up"]
-OverlapPolicy = Literal["skip", "queue"]
+type MissedPolicy = Literal["drop", "latest", "catch_up"]
+type OverlapPolicy = Literal["skip", "queue"]
 
 
-class Default(Enum):
-    BY_POLICY = "by policy"
+#: The default of `overdue`, which then follows the `missed` policy. None means no limit.
+BY_POLICY = sentinel("BY_POLICY")
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -46,13 +45,13 @@ class Identity(NamedTuple):
 
 
 class ValidatedOptions(NamedTuple):
-    """All that can be checked without the task."""
+    """A schedule's options, after every check that does not need the task."""
 
     timing: Timing
     missed: str
     overlap: str
     overdue_given: bool
-    #: With no signature yet.
+    #: The `Delay` that each occurrence is armed from. It has no signature yet.
     call_template: Delay
 
 
@@ -65,16 +64,16 @@ def check(
     cron: Any = None,
     every: Any = None,
     zone: Any = None,
-    overdue: Any = Default.BY_POLICY,
+    overdue: Any = BY_POLICY,
     expires: Any = None,
     **options: Any,
 ) -> ValidatedOptions:
     if unknown := set(options) - set(ScheduleOptions.__annotations__):
         raise TypeError(f"A schedule takes no {', '.join(sorted(unknown))}.")
-    given = overdue is not Default.BY_POLICY
+    given = overdue is not BY_POLICY
     validation.overdue(overdue := overdue if given else None)
     validation.expiry(expires)
-    # On a fresh trail, whoever stores it.
+    # The calls are unchained, so the loop guard ignores whichever task stores the schedule.
     call_template = Delay(
         None, after=timedelta(0), overdue=overdue, expires=expires, unchained=True, **options
     )

@@ -1,4 +1,4 @@
-"""Checks the times that a schedule is given, and writes each in one way."""
+"""Checks the times that a schedule is given, and normalises their spelling."""
 
 import re
 from difflib import get_close_matches
@@ -26,7 +26,7 @@ NICKNAMES = {
     "@YEARLY": "0 0 1 1 *",
     "@ANNUALLY": "0 0 1 1 *",
 }
-#: How many values each has, and what they are.
+#: For each cron field, how many values it has, and how an error describes them.
 FIELDS = {
     "second": (60, "0-59"),
     "minute": (60, "0-59"),
@@ -90,7 +90,8 @@ def _expression(given: str) -> str:
     # People end a week on Sunday, put spaces after commas, and paste from word processors.
     text = re.sub(r"\s*,\s*", ",", " ".join(given.upper().split())).replace("\N{EN DASH}", "-")
     text = FULL_NAME.sub(lambda name: name[0][:3], NICKNAMES.get(text, text))
-    # Quartz's mark for "any". Its numbers for the days of the week are not cron's.
+    # Quartz writes "?" for "any". It is not accepted with a numeric day of the week, because Quartz
+    # numbers the days differently from cron.
     if not re.search(r"\d\S*$", text):
         text = text.replace("?", "*")
     text = re.sub(r"(?<!SUN)-SUN\b", "-7", text)

@@ -26,13 +26,14 @@ class AttemptResult(NamedTuple):
     state: State
     reason: str
     traceback: str | None = None
-    #: The whole run ended so. If the run was a batch, no one call is to blame yet.
+    #: True if the whole run ended this way. If the run was a batch, no single call is to blame yet.
     whole_run: bool = True
     longest_wait: int = LONGEST_WAIT
-    #: Set by the task's own `retry()`, which then decides in place of `attempts` and `backoff`.
+    #: The due time that the task's own `retry()` asked for, which overrides `attempts` and
+    #: `backoff`.
     due: int | None = None
     columns: Mapping[str, Any] = {}
-    #: Options to lay over the call's own, in JSON.
+    #: Options that override the call's own, in JSON.
     options: str | None = None
     #: The exception with which the attempt ended, if it did. Only its text is stored.
     error: BaseException | None = None
@@ -52,7 +53,7 @@ class RecordedAttempt(NamedTuple):
 
 
 def storable(text: str, limit: int) -> str:
-    """Text that every database accepts, with its middle cut out if it is too long."""
+    """Return text that every database accepts, with its middle cut out if it is too long."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
@@ -61,7 +62,7 @@ def storable(text: str, limit: int) -> str:
 def record_attempt(
     using: str, call_id: str, result: AttemptResult, **conditions: Any
 ) -> RecordedAttempt | None:
-    """End the call's run, if it is running and matches `conditions`.
+    """End the call's attempt, if the call is running and matches `conditions`.
 
     A database error means "try again": another transaction may hold the row or its key.
     """
@@ -101,7 +102,7 @@ def record_attempt(
             written = statements.retry(using, due=due, **values, **changed)
         else:
             if state == State.REFUSED and call.schedule_id:
-                # First, as on MongoDB a crash can come between the two.
+                # The schedule ends first, because on MongoDB a crash can come between the writes.
                 schedule_rows.refuse(connection, call.schedule_id.hex, call.id.hex, reason)
             written = statements.give_up(using, state=state.value, now=now, **values)
         if not written:
@@ -123,13 +124,13 @@ def record_attempt(
 
 
 def _superseded(connection: Connection, slot: UUID) -> bool:
-    """A newer call waits under its key."""
+    """Return whether a newer call waits under the same key."""
     get_backend(connection).hold_keys(connection, [slot.hex], wait=False)
     return DelayedCall.objects.using(connection.alias).waiting().filter(slot=slot).exists()
 
 
 def _for_next_attempt(call: DelayedCall, result: AttemptResult, blameless: bool) -> dict[str, Any]:
-    """None leaves a column as it is."""
+    """Return the columns that change for the next attempt. None leaves a column as it is."""
     columns = dict.fromkeys(transitions.RETRIED) | ({} if blameless else dict(result.columns))
     if result.options:
         merged = json.loads(call.options or "{}") | json.loads(result.options)
@@ -138,10 +139,14 @@ def _for_next_attempt(call: DelayedCall, result: AttemptResult, blameless: bool)
 
 
 def _wait(backoff: Any, failures: int, longest: int) -> int:
-    """Doubles with each failure, plus up to a quarter, so that calls which failed together part."""
+    """Return the wait before the next attempt, which doubles with each failure.
+
+    Up to a quarter is added at random, so that calls which failed together do not retry together.
+    """
     first = clock.span(backoff)
     if longest == LONGEST_WAIT:
-        longest = max(longest, first)  # A backoff of more than an hour is meant.
+        # A backoff of more than an hour is deliberate, so it raises the cap.
+        longest = max(longest, first)
     doubled = first << min(max(failures - 1, 0), 40)
     if doubled * 1.25 <= longest:
         return int(doubled * random.uniform(1, 1.25))

@@ -1,4 +1,4 @@
-"""Every cancel goes through here, so that each is told of once it is committed."""
+"""Every cancel goes through here, so that its outcome is emitted once it is committed."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,7 +18,7 @@ PAGE = 50_000
 
 
 def by(statement: Update, using: str, **which: Any) -> list[str]:
-    """Returns the state that each live call is left in."""
+    """Run a cancel statement, and return the state that each unfinished call is left in."""
     rows = statement(using, now=clock.now(), **which)
     if events.has_listeners(KIND) and (cancelled := [row for row in rows if row[-1] == KIND]):
         on_commit.run(
@@ -36,13 +36,15 @@ def if_waiting(using: str, call_id: str) -> bool:
 def every(calls: Calls) -> int:
     """Cancel a queryset's waiting calls and count them, and halt its running ones.
 
-    There may be more than fit in memory, so they are found again by the instant of their end.
+    There may be more calls than fit in memory, so their outcomes are emitted by finding them again
+    by their `finished_at`.
     """
     connection, now = connections[calls.db], clock.now()
     if not events.has_listeners(KIND):
         return get_backend(connection).cancel(calls, now)
     cancelled = calls.model.objects.using(calls.db).filter(finished_at=now, state=KIND)
-    earlier = set(cancelled.values_list("pk", flat=True))  # Under a clock that a test has stopped.
+    # If a test has stopped the clock, earlier cancels have the same instant.
+    earlier = set(cancelled.values_list("pk", flat=True))
     if count := get_backend(connection).cancel(calls, now):
         on_commit.run(
             connection, lambda: events.ended(KIND, calls.db, _event_rows(cancelled, earlier), None)
@@ -51,7 +53,10 @@ def every(calls: Calls) -> int:
 
 
 def _event_rows(calls: Calls, exclude: set[Any]) -> Iterator[Row]:
-    """Page by page: receivers use the connection in between, so no cursor may stay open."""
+    """Yield the calls' event columns, a page at a time.
+
+    No cursor may stay open, because receivers use the connection in between.
+    """
     rows = rest = calls.order_by("pk").values_list("pk", "task", "due_at", "attempt")
     while page := list(rest[:PAGE]):
         for pk, task, due_at, attempt in page:

@@ -1,4 +1,4 @@
-"""A rule from `transitions` as a statement, which a store compiles once and then runs cheaply."""
+"""Turns a rule from `transitions` into a statement, which a backend compiles only once."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +10,8 @@ from django.db.models import BigIntegerField, F, Func, Lookup, TextField, Value
 from cadence_app.storage.backends import Connection, get_backend
 from cadence_app.storage.transitions import Change
 
-Row = tuple[Any, ...]
-Values = Mapping[str, Any]
+type Row = tuple[Any, ...]
+type Values = Mapping[str, Any]
 
 #: The arguments that take a list of UUIDs, as text with or without dashes.
 LISTS = ("ids", "slots")
@@ -33,9 +33,10 @@ class Param(Value):
 
 
 class Among(Lookup):
-    """The call's id, or another UUID column, is one of those supplied.
+    """The condition that the call's id, or another UUID column, is one of those supplied.
 
-    Were it not a lookup, Django would compare it with TRUE on MySQL, and no index could serve.
+    It is a lookup because Django would compare any other expression with TRUE on MySQL, and then no
+    index could serve it.
     """
 
     def __init__(self, ids: Param, column: str = "id") -> None:
@@ -64,7 +65,7 @@ class IdText(Func):
 
 
 class Update:
-    """Call it with a database alias and the rule's arguments by name.
+    """An UPDATE statement, which is called with a database alias and the rule's arguments by name.
 
     With `skip_locked` it passes over rows that another transaction holds. With `limited` it also
     takes a `limit`, and changes the rows that wake first. `one_row` says that no two can match.
@@ -88,14 +89,17 @@ class Update:
         return get_backend(connection).update(connection, self, values)
 
     def on(self, using: str, call_id: str, /, **values: Any) -> bool:
-        """Run it on one call, and say only whether it changed, which some stores learn sooner."""
+        """Run the statement on one call, and return whether it changed.
+
+        Some backends learn that faster than they can return the row.
+        """
         connection = connections[using]
         return get_backend(connection).update_one(connection, self, {**values, "ids": [call_id]})
 
     def after(
         self, using: str, values: Values, first: Update, given: Values
     ) -> tuple[list[Row], int | None]:
-        """Run `first` and then this, in one round trip or one commit where the database can.
+        """Run `first` and then this statement, in one round trip or one commit if possible.
 
         Returns this statement's rows, and how many rows `first` changed if that is known.
         """
@@ -103,7 +107,7 @@ class Update:
         return get_backend(connection).update_after(connection, self, values, first, given)
 
     def change(self, one_id: bool = False) -> Change:
-        """The rule with a placeholder for each argument."""
+        """Return the rule's change, with a placeholder for each argument."""
         names = inspect.signature(self.rule).parameters
         return self.rule(*(Param("id" if one_id and name == "ids" else name) for name in names))
 

@@ -26,7 +26,7 @@ _inherited: list[Connection] = []
 
 @contextmanager
 def internal_connection(alias: str) -> Iterator[str]:
-    """Gives the alias to use in place of `alias`, within the block."""
+    """Yield the alias to use in place of `alias` within the block."""
     if not in_worker.is_set() and runtime.current().can_use_djangos_connection(alias):
         with get_backend(connections[alias]).errors():
             yield alias
@@ -38,7 +38,8 @@ def internal_connection(alias: str) -> Iterator[str]:
             with get_backend(connection).errors():
                 yield connection.alias
         except Error:
-            # Even one that still answers: after a failover it may lead to a read-only server.
+            # The connection is closed even if it still answers, because after a failover it may
+            # lead to a read-only server.
             with suppress(Error):
                 connection.close()
             raise

@@ -15,7 +15,7 @@ log = logging.getLogger("cadence_app.databases")
 
 
 def alias_for(using: str | None) -> str:
-    """Where a caller's call is stored."""
+    """Return the alias of the database in which a caller's call is stored."""
     alias = using or router.db_for_write(DelayedCall)
     swept = conf().databases or connections.settings
     if alias not in swept:
@@ -33,7 +33,7 @@ class Survey(NamedTuple):
 
 
 def aliases() -> tuple[str, ...]:
-    """Every database that a call may have been armed in."""
+    """Return the alias of every database that a call may have been armed in."""
     return survey().aliases
 
 
@@ -53,7 +53,7 @@ def _survey(main: str) -> Survey:
             silent[alias] = repr(error)
             log.warning("Cannot tell whether the database %r holds calls: %r", alias, error)
         except AssertionError, RuntimeError:
-            pass  # How Django's and pytest's tests forbid the databases that they do not name.
+            pass  # Django's and pytest's tests raise these for a database that they do not name.
     return Survey(tuple(found), silent)
 
 

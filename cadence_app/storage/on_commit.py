@@ -12,7 +12,7 @@ from django.db import connections
 from cadence_app import runtime
 from cadence_app.core import clock
 
-#: The most ids that a hook collects. For more it books a sweep.
+#: The most ids that a hook collects. With more, it asks for a sweep instead.
 MAX_IDS = 500
 
 
@@ -49,12 +49,15 @@ class SchedulesHook(CallsHook):
 
 
 def send_calls(alias: str, due: int, ids: Sequence[str] | None) -> None:
-    """At the commit, send those that are near. `due` is the earliest, and `ids` may be unknown."""
+    """At the commit, send the calls that are due soon.
+
+    `due` is the earliest due time, and `ids` is None if they are unknown.
+    """
     _add(CallsHook, alias, due, ids)
 
 
 def arm_schedules(alias: str, rows: Sequence[Any]) -> None:
-    """At the commit, arm the next occurrence of each of these schedules if it is near."""
+    """At the commit, arm the next occurrence of each of these schedules if it is due soon."""
     if upcoming := {row.id: row.next_at for row in rows if row.next_at}:
         _add(SchedulesHook, alias, min(upcoming.values()), list(upcoming))
 

@@ -35,7 +35,7 @@ def for_write(rows: Any, action: str) -> QuerySet[Any]:
 
 
 def unblocked(calls: Calls) -> Calls:
-    """Return those that wait for no earlier call under their key to end."""
+    """Return the calls that are not waiting for an earlier call under their key to end."""
     return calls.filter(get_backend(connections[calls.db]).unblocked(calls.db))
 
 

@@ -1,4 +1,4 @@
-"""Every way a schedule can change, but for the sweep's moving it on.
+"""Every way in which a schedule can change, except the sweep's advancing it.
 
 Whoever changes a schedule, or arms one of its occurrences, first locks its row. So each function
 here runs within a transaction.
@@ -9,7 +9,7 @@ here runs within a transaction.
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from django.db import Error, OperationalError
 
@@ -29,8 +29,6 @@ BATCH = 999
 ACTIVE, PAUSED, ENDED = ScheduleState.values
 EXPIRED = "It expired."
 
-T = TypeVar("T")
-
 
 class ScheduleRow(NamedTuple):
     """A schedule's columns, as the database has them."""
@@ -40,7 +38,7 @@ class ScheduleRow(NamedTuple):
     owner: str | None
     name: str | None
     region: int
-    # What its caller gave.
+    # The definition, which the schedule's caller gave.
     task: str
     queue: str
     payload: str
@@ -59,7 +57,7 @@ class ScheduleRow(NamedTuple):
     overdue_given: bool
     max_attempts: int
     backoff: int
-    # Where it stands.
+    # The schedule's status.
     created_at: int
     context: str | None = None
     anchor: int | None = None
@@ -82,7 +80,10 @@ class ScheduleRow(NamedTuple):
         return recurrence_of(self.cron, self.zone, self.anchor, self.every, self.intervals)
 
     def upcoming(self, due: int) -> tuple[int | None, int | None]:
-        """`next_at` and `wake_at`. With no occurrence left, the sweep comes to end it."""
+        """Return `next_at` and `wake_at` for an occurrence at `due`.
+
+        If no occurrence is left, `wake_at` is the expiry, so that the sweep ends the schedule then.
+        """
         if due < (NEVER if self.expires_at is None else self.expires_at):
             return due, due
         return None, self.expires_at
@@ -142,10 +143,15 @@ def read(connection: Connection, ids: Sequence[str]) -> list[ScheduleRow]:
 
 
 def lock(connection: Connection, ids: Sequence[str], wait: bool = True) -> list[ScheduleRow]:
-    """Unless it may `wait`, it leaves out the rows that another transaction holds."""
+    """Lock and return the schedules.
+
+    Unless it may `wait`, leave out the rows that another transaction holds.
+    """
     backend = get_backend(connection)
     if wait:
-        backend.hold_keys(connection, ids)  # As a caller does who cancels one of its calls.
+        # The keys are locked first, as they are by a caller who cancels one of the schedule's
+        # calls.
+        backend.hold_keys(connection, ids)
     return list(
         map(ScheduleRow._make, backend.rows.lock(connection, TABLE, ScheduleRow._fields, ids, wait))
     )
@@ -154,9 +160,10 @@ def lock(connection: Connection, ids: Sequence[str], wait: bool = True) -> list[
 def for_unlocked[T](
     connection: Connection, ids: Sequence[str], work: Callable[[Connection, list[ScheduleRow]], T]
 ) -> Iterator[T]:
-    """Lock the schedules and work on them, all but those that another transaction is in the way of.
+    """Lock the schedules and run `work` on them, skipping those that another transaction blocks.
 
-    Yields what each transaction gave, once it has committed.
+    After a lock conflict the ids are split in half and tried again. Yield the result of each
+    transaction once it has committed.
     """
     try:
         with get_backend(connection).nowait_atomic(connection):
@@ -184,7 +191,7 @@ def write(connection: Connection, rows: Sequence[ScheduleRow], names: Sequence[s
 
 
 def is_unchanged(old: ScheduleRow | None, new: ScheduleRow) -> bool:
-    """Storing `new` would change nothing."""
+    """Return whether storing `new` would change nothing."""
     return old is not None and old.state != ENDED and definition(old) == definition(new)
 
 
@@ -215,7 +222,8 @@ def _in_place_of(
     if timing(old) == timing(new):
         new = new._replace(anchor=old.anchor)
     elif due and due <= now and not (old.intervals or new.intervals):
-        # It is owed. The new times begin after it, and not in the past.
+        # An occurrence is already due and still runs. The new times begin after it, and not in the
+        # past.
         new = new._replace(anchor=now)
         if old.missed == Missed.CATCH_UP and old.recurrence().after(due) <= now:
             log.warning("Dropped all but the first that %r owed, as its times changed.", old.label)
@@ -253,7 +261,7 @@ def unschedule(connection: Connection, ids: Sequence[str]) -> list[ScheduleRow]:
 
 
 def stop(connection: Connection, rows: list[ScheduleRow]) -> list[ScheduleRow]:
-    """Write them, cancel what they have armed, and let no run of theirs be retried."""
+    """Write the schedules, cancel their waiting calls, and let no running call be retried."""
     write(connection, rows, STATUS_COLUMNS)
     if rows:
         cancels.by(statements.cancel_slots, connection.alias, slots=[row.id for row in rows])
@@ -261,16 +269,16 @@ def stop(connection: Connection, rows: list[ScheduleRow]) -> list[ScheduleRow]:
 
 
 def next_is_due_by(connection: Connection, schedule_id: str, retry_at: int) -> bool:
-    """The next occurrence is due by then, and takes the place of the retry."""
+    """Return whether the next occurrence is due by `retry_at`, and so replaces the retry."""
     for row in read(connection, [schedule_id]):
         if row.missed != Missed.CATCH_UP and row.next_at and row.next_at <= retry_at:
-            # Those that fell due during the run may yet be skipped.
+            # Occurrences that fell due during the run may still be skipped.
             return row.overlap != Overlap.SKIP or row.recurrence().after(clock.now()) <= retry_at
     return False
 
 
 def refuse(connection: Connection, schedule_id: str, call_id: str, reason: str) -> None:
-    """A target's refusal ends a stored schedule, unless that has had new values since."""
+    """End a stored schedule whose target refused, unless it has had new values since."""
 
     def should_end(row: ScheduleRow) -> bool:
         return row.last_id == call_id and row.state != ENDED and row.declared_at is None

@@ -10,17 +10,20 @@ from django.db.models.sql import Query
 
 from cadence_app.storage.transitions import Change
 
-Calls = QuerySet[Any]
+type Calls = QuerySet[Any]
 
 
 def is_plain(calls: Calls) -> bool:
-    """Whether a row matches can be told from that row alone, and so can be asked again."""
+    """Return whether each row alone decides if it matches, so that it can be checked again."""
     subqueries = any(getattr(node, "subquery", False) for node in _nodes(calls.query.where))
     return not _is_shaped(calls) and not subqueries
 
 
 def require_supported(calls: Calls) -> None:
-    """MongoDB's backend ignores the slice of a subquery, and would choose every call."""
+    """Raise for a sliced subquery on a database that cannot run one.
+
+    django-mongodb-backend ignores the slice, and would choose every call.
+    """
     if connections[calls.db].features.allow_sliced_subqueries_with_in:
         return
     for node in _nodes(calls.query.where):
@@ -50,7 +53,7 @@ def with_ids(calls: Calls, ids: Any) -> Calls:
 
 
 def rows_to_update(change: Change, calls: Calls) -> Calls:
-    """The rows to update, with the condition on the updated table itself.
+    """Return the rows to update, with the rule's condition on the updated table itself.
 
     Django would move it into a subquery along with any join, and the database does not check
     a subquery again after it has waited for a row's lock.

@@ -46,12 +46,15 @@ class Started(NamedTuple):
     occurs_at: int | None
     context: str | None
     trace: str | None
-    #: Only where the message does not carry the arguments.
+    #: The payload is read only if the message does not carry the arguments.
     payload: str | None = None
 
     @property
     def own_time(self) -> int:
-        """An occurrence must know which one it is, even on a retry."""
+        """Return the due time that the target sees.
+
+        An occurrence keeps its time in the schedule, even on a retry.
+        """
         return self.occurs_at or self.due_at
 
 
@@ -66,7 +69,7 @@ CLAIMED = _columns(
 )
 STARTED = _columns(Started, start_by=rules.start_by(first_attempt=1), slot=IdText("slot"))
 
-# The caller's side. These wait for locks, as the answer must be the truth.
+# The caller's side. These statements wait for locks, because the caller relies on their answer.
 
 _CANCEL_COLUMNS = (*EVENT_COLUMNS, "state")
 cancel_waiting = Update(

@@ -48,14 +48,17 @@ def _either(condition: Q, then: Any, otherwise: Any) -> Case:
 
 
 def start_by(first_attempt: int = 0) -> Coalesce:
-    """The last instant at which a call may start. `overdue` bounds the first start only."""
+    """Return the last instant at which a call may start. `overdue` bounds only the first start."""
     expiry = Coalesce("expires_at", NO_LIMIT, output_field=INTEGER)
     bound = Least(_plus(F("due_at"), F("overdue")), expiry, output_field=INTEGER)
     return Coalesce(_either(Q(attempt=first_attempt), bound, None), expiry, output_field=INTEGER)
 
 
 def _pending(due: Any) -> dict[str, Any]:
-    """A new version makes every message sent so far stale."""
+    """Return the columns of a pending call.
+
+    Its new version makes every message sent so far stale.
+    """
     return {
         "state": State.PENDING,
         "lane": Lane.WAITING,
@@ -82,10 +85,11 @@ REPLACED = [f.name for f in DelayedCall._meta.concrete_fields if f.name not in _
 
 
 def replace(new: Callable[[str], Any]) -> Change:
-    """Give a waiting call the columns of a `new` one. Over a retry, it begins afresh."""
+    """Give a waiting call the columns of a `new` one. A call that waits to retry begins afresh."""
     armed_at = _either(Q(attempt=0), F("armed_at"), new("armed_at"))
     limit = _plus(armed_at, Coalesce(new("max_wait"), NO_LIMIT, output_field=INTEGER))
-    # Never into the past, where `overdue` would count lateness from before this arming.
+    # The limit never moves the call into the past, where `overdue` would count lateness from before
+    # this arming.
     limit_or_now = Greatest(limit, new("armed_at"), output_field=INTEGER)
     due = Least(new("due_at"), limit_or_now, output_field=INTEGER)
     columns = {name: new(name) for name in REPLACED}
@@ -94,14 +98,18 @@ def replace(new: Callable[[str], Any]) -> Change:
 
 
 def keep(new: Callable[[str], Any]) -> Change:
-    """The write locks the kept call until the caller commits, so it cannot run on old data."""
+    """Keep the waiting call, and count the arming.
+
+    The write locks the call until the caller commits, so it cannot run on old data.
+    """
     return Change(IS_WAITING, {"armings": F("armings") + 1})
 
 
 def keep_until() -> Case:
-    """After this instant a newer call replaces it even under `keep`, or else nothing might run.
+    """Return the instant after which a newer call replaces this one even under `keep`.
 
-    That is at once for a retry, and otherwise when it can only be dropped.
+    Without that, neither call might run. A call that waits to retry is replaced at once, and any
+    other once it can only be dropped.
     """
     return _either(Q(attempt=0), start_by(), Value(-NO_LIMIT.value, output_field=INTEGER))
 
@@ -111,7 +119,10 @@ def cancel(now: Any) -> Change:
 
 
 def cancel_or_halt(now: Any) -> Change:
-    """`cancel`, and no retry for a running call, in one step that a start cannot slip through."""
+    """Cancel a waiting call, or forbid a running one to retry.
+
+    It is one step, so that no start can slip in between.
+    """
     cancelled = cancel(now)
     columns = {
         name: _either(cancelled.where, Value(value) if name == "state" else value, F(name))
@@ -152,18 +163,21 @@ def claim(now: Any, recovery_delay: Any, home: Any) -> Change:
 
 
 def probe(now: Any, recovery_delay: Any, home: Any) -> Change:
-    """The version stays, so that whichever copy arrives first starts the call."""
+    """Claim a sent call again.
+
+    Its version stays, so that whichever copy arrives first starts it.
+    """
     late = Q(state=State.SENT, wake_at__lte=now)
     return Change(late, claim(now, recovery_delay, home).set, free_lane=Lane.RUNNING)
 
 
 def release() -> Change:
-    """Its message did not go out, was lost, or could not be acted on: send it again."""
+    """Make a call pending again, as its message was not sent, was lost or could not be used."""
     return Change(IS_WAITING, {"state": State.PENDING, "wake_at": F("due_at")})
 
 
 def give_back(region: Any) -> Change:
-    """`release`, to the rank from which it was claimed, whose own broker may be well."""
+    """Release a call to the rank that it was claimed from, whose own broker may be working."""
     return Change(IS_WAITING, release().set | {"region": region})
 
 
@@ -184,12 +198,12 @@ def drop(now: Any) -> Change:
 
 
 def reject(now: Any, reason: Any) -> Change:
-    """It cannot be sent, or no worker knows its task."""
+    """Fail a waiting call that cannot be sent, or whose task no worker knows."""
     return Change(IS_WAITING, finished(State.FAILED, now) | {"reason": reason})
 
 
 def supersede(now: Any, since: Any, reason: Any) -> Change:
-    """An occurrence, or its retry, that would start no sooner than the next one."""
+    """Fail an occurrence, or its retry, that would start no sooner than the next occurrence."""
     why = Coalesce("reason", reason, output_field=INTEGER)
     return reject(now, why).only(due_at__gte=since)
 
@@ -217,7 +231,7 @@ def start(version: Any, now: Any, lease_end: Any, worker: Any, shared: Any) -> C
 
 
 def drop_started(now: Any) -> Change:
-    """Its time ran out while its start was being written, so the task was not called."""
+    """Drop a call whose time ran out while its start was being written. Its task was not called."""
     return Change(IS_RUNNING, finished(State.DROPPED, now) | {"attempt": F("attempt") - 1})
 
 
@@ -234,7 +248,7 @@ RETRIED = ("retries", "payload", "size", "shape", "options")
 
 
 def _ended(given: Callable[[str], Any], columns: dict[str, Any]) -> Change:
-    """The outcome was decided from the row as it was read, so it must still be so."""
+    """End an attempt only if the row is still as it was read, since that decided the outcome."""
     read = {name: given(name) for name in ("version", "halted", "wake_at")}
     record = {name: given(name) for name in ("reason", "traceback", "failures", "history")}
     return Change(IS_RUNNING & Q(**read), columns | record)

@@ -1,4 +1,4 @@
-"""All that differs between databases. Each has a `Store`, which carries out the same rules."""
+"""Everything that differs between databases. Each has a `Backend` that applies the same rules."""
 
 from functools import cache
 from pkgutil import resolve_name
@@ -11,10 +11,11 @@ if TYPE_CHECKING:
 
 Connection = BaseDatabaseWrapper
 
-#: Ends the alias of a worker's own connection.
+#: The suffix on the alias of a worker's internal connection.
 INTERNAL_SUFFIX = ":cadence"
 
-#: By Django's `vendor`. Loaded on first use, as each may need its own driver.
+#: The backend for each of Django's `vendor` names. Each is loaded on first use, because it may need
+#: its own driver.
 BACKENDS = {
     "mongodb": "mongodb.backend:MongoDB",
     "mysql": "mysql.backend:MySQL",
@@ -34,4 +35,5 @@ def get_backend(connection: Connection) -> Backend:
 
 
 def project_alias(using: str) -> str:
+    """Return the alias in `DATABASES`, given that alias or its internal connection's."""
     return using.removesuffix(INTERNAL_SUFFIX)

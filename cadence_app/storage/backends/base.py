@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from django.db import Error, IntegrityError
 from django.db.models import Q
@@ -15,18 +15,17 @@ from cadence_app.storage.inserts import Groups, NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls
 from cadence_app.storage.transitions import Change
 
-T = TypeVar("T")
-
 
 class Bulk(Protocol):
     """The transaction of one `delay_many`."""
 
     def write(self, groups: Groups, last: bool) -> None:
-        """Take one chunk. All are stored by the end of the block, or none."""
+        """Write one chunk. By the end of the block, all chunks are stored or none is."""
 
 
 class Backend(ABC):
-    #: SQL for "the column is among these ids", and for a UUID column as text with its dashes.
+    #: SQL templates that test whether a column is in a list of ids, and that show a UUID column as
+    #: text with its dashes.
     in_ids_sql: str
     id_text: str
     #: Arguments for `select_for_update` within `nowait`.
@@ -37,14 +36,14 @@ class Backend(ABC):
 
     @abstractmethod
     def compile(self, connection: Connection, statement: Update, one_id: bool) -> Any:
-        """Whatever `update` needs each time. The statement keeps it."""
+        """Return whatever `update` needs to run the statement, which caches the result."""
 
     @abstractmethod
     def update(self, connection: Connection, statement: Update, values: Values) -> list[Row]:
         """Change each row that matches, atomically, and return its columns as they then are."""
 
     def update_one(self, connection: Connection, statement: Update, values: Values) -> bool:
-        """For a statement about one id that waits for locks."""
+        """Run a statement on one id, waiting for locks, and return whether the row changed."""
         return bool(self.update(connection, statement, values))
 
     def update_after(
@@ -67,7 +66,11 @@ class Backend(ABC):
     def insert(
         self, connection: Connection, new: NewCall, on_conflict: OnConflict | None
     ) -> Row | None:
-        """After a clash over its key, returns `SURVIVOR` and `keep_until`."""
+        """Insert one call.
+
+        After a conflict over its key, return the `SURVIVOR` columns and `keep_until` of the call
+        that survives.
+        """
 
     @abstractmethod
     def insert_many(
@@ -77,19 +80,19 @@ class Backend(ABC):
         on_conflict: OnConflict | None,
         submit: Submit,
     ) -> list[Row]:
-        """Returns the slot and `keep_until` of each call that was kept."""
+        """Insert calls, and return the slot and `keep_until` of each waiting call that was kept."""
 
     @abstractmethod
     def bulk(self, connection: Connection) -> AbstractContextManager[Bulk]: ...
 
     def resume_bulk(self, connection: Connection) -> bool:
-        """Go on with a bulk whose caller died. Asked again while it answers True."""
+        """Continue a bulk insert whose caller died. Return True to be called again."""
         return False
 
     # Querysets.
 
     def adapt(self, compiler: Any) -> None:  # noqa: B027
-        """Improve on how the ORM would ask about calls."""
+        """Adjust the compiler where the ORM's own query would be slow on this database."""
 
     @abstractmethod
     def apply(self, change: Change, calls: Calls) -> int: ...
@@ -100,47 +103,53 @@ class Backend(ABC):
 
     @abstractmethod
     def unblocked(self, using: str) -> Q:
-        """No earlier call under the same key is still running."""
+        """Return the condition that no earlier call under the same key is still running."""
 
     # Transactions.
 
     @abstractmethod
     def nowait(self, connection: Connection) -> AbstractContextManager[None]:
-        """A block that fails rather than wait long for another transaction."""
+        """Return a block that fails rather than wait long for another transaction."""
 
     def nowait_atomic(self, connection: Connection) -> AbstractContextManager[None]:
-        """An `nowait` block that is a transaction on every database."""
+        """Return a `nowait` block that is a transaction on every database."""
         return self.nowait(connection)
 
     def is_lock_conflict(self, error: Error) -> bool:
-        """`nowait_atomic` failed only because another transaction was in the way of some row."""
+        """Return whether `nowait_atomic` failed only because another transaction held a row."""
         return isinstance(error, IntegrityError)
 
     @abstractmethod
-    def atomically(self, connection: Connection, work: Callable[[], T]) -> T:
-        """All or none of it, within the caller's transaction if there is one. It waits its turn."""
+    def atomically[T](self, connection: Connection, work: Callable[[], T]) -> T:
+        """Run `work` atomically, within the caller's transaction if there is one.
+
+        It waits for other transactions.
+        """
 
     def hold_keys(  # noqa: B027
         self, connection: Connection, slots: Sequence[str], wait: bool = True
     ) -> None:
-        """Call before making a call wait under a key. Most databases leave it to a unique index."""
+        """Lock the keys before a call is made to wait under them.
+
+        Most databases leave this to a unique index.
+        """
 
     def forget_keys(self, connection: Connection, slots: Sequence[str]) -> None:  # noqa: B027
-        """Call when what was known by them is deleted."""
+        """Delete the locks of keys whose calls or schedules have been deleted."""
 
     # Connections.
 
     @abstractmethod
     def now(self, connection: Connection) -> float:
-        """The database's own time, in seconds since the epoch."""
+        """Return the database's own time, in seconds since the epoch."""
 
     @abstractmethod
     def holds_calls(self, connection: Connection) -> bool:
-        """It has the table, and is not a copy that cannot be written."""
+        """Return whether the database has the table of calls, and is not a read-only copy."""
 
     @abstractmethod
     def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        """OPTIONS for a worker's own connection."""
+        """Return the OPTIONS for a worker's internal connection."""
 
     def new_internal_connection(self, original: Connection) -> Connection:
         options = self.internal_options(original.settings_dict["OPTIONS"])
@@ -148,12 +157,15 @@ class Backend(ABC):
         return type(original)(original.settings_dict | own, original.alias + INTERNAL_SUFFIX)
 
     def errors(self) -> AbstractContextManager[None]:
-        """A block that raises only Django's database errors, and not the driver's."""
+        """Return a block that raises only Django's database errors, and not the driver's."""
         return nullcontext()
 
     def finish_schema(self, connection: Connection) -> None:  # noqa: B027
-        """After `migrate`, which in a project's tests may make the tables with no migration."""
+        """Complete the schema after `migrate`.
+
+        A project's tests may create the tables without running any migration.
+        """
 
     def mistakes(self, connection: Connection) -> Iterator[tuple[str, str]]:
-        """What the server or the connection lacks, each with its fix."""
+        """Yield each thing that the server or the connection lacks, together with its fix."""
         return iter(())

@@ -1,4 +1,4 @@
-"""Stores that have no UPDATE ... RETURNING: they find ids first, and then change those rows."""
+"""The base of the backends without UPDATE ... RETURNING, which find ids and then change rows."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from cadence_app.storage.inserts import SURVIVOR, NewCall, OnConflict, Submit
 
 _SURVIVOR = (*SURVIVOR, transitions.keep_until())
 
-#: What a new call does to the one that waits under its key. Each takes the new call's columns.
+#: The statements that apply a new call to the one that waits under its key. Each takes the new
+#: call's columns.
 ON_CONFLICT = {
     "replace": Update(
         lambda slot: transitions.replace(Param).only(slot=slot), returning=_SURVIVOR, one_row=True
@@ -31,7 +32,7 @@ class FindThenUpdateBackend(Backend):
     def candidates(
         self, connection: Connection, statement: Update, values: Values, skip: int, limit: int
     ) -> list[str]:
-        """The ids that match just now, read without locks. Only `limited` ones are paged."""
+        """Return the ids that match now, without locks. Only a `limited` statement is paged."""
 
     @abstractmethod
     def change(
@@ -60,7 +61,8 @@ class FindThenUpdateBackend(Backend):
             ids = self.candidates(connection, statement, values, passed, wanted)
             changed = self.change(connection, statement, values, ids)
             rows += changed
-            passed += len(ids) - len(changed)  # Locked, and so still at the front.
+            # The unchanged rows are locked, so they are still at the front and must be skipped.
+            passed += len(ids) - len(changed)
             if len(ids) < wanted:
                 break
         return rows

@@ -41,7 +41,8 @@ class Pipeline:
 
     def write(self, groups: Groups, last: bool) -> None:
         insert_groups(self.connection.alias, groups, None if last else self._submit)
-        # Inside an input's own savepoint, the input could roll the chunk back.
+        # The input could roll this chunk back with a savepoint of its own. A marker hook reveals
+        # that, because Django would discard it too.
         if self.connection.savepoint_ids != self._savepoints:
             self._marker_hooks.append(lambda: None)
             self.connection.on_commit(self._marker_hooks[-1])
@@ -52,7 +53,10 @@ class Pipeline:
         self._in_flight = self._thread.submit(self._execute, *statement, fetch=False)
 
     def wait(self) -> None:
-        """Raises the statement's error, and again each time: the input might swallow it once."""
+        """Wait for the statement in flight, and raise its error.
+
+        The error is raised again on each call, because the input might swallow it once.
+        """
         if self._in_flight:
             self._in_flight.result()
 

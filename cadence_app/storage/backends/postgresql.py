@@ -1,4 +1,4 @@
-"""PostgreSQL."""
+"""What Cadence asks of a database, on PostgreSQL."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -67,12 +67,13 @@ class PostgreSQL(ReturningBackend):
         outermost = not connection.in_atomic_block
         with transaction.atomic(connection.alias):
             if outermost:
-                # Under deadlock_timeout (1 s), so that in a deadlock we give way, not the caller.
+                # The timeout is under deadlock_timeout (1 s), so that in a deadlock this
+                # transaction gives way and the caller's survives.
                 self.execute(connection, "SET LOCAL lock_timeout = '100ms'", fetch=False)
             yield
 
     def is_lock_conflict(self, error: Error) -> bool:
-        cause = error.__cause__  # psycopg 2 has the second name for it.
+        cause = error.__cause__  # psycopg 3 calls the code `sqlstate`, and psycopg 2 `pgcode`.
         code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
         return code == LOCK_NOT_AVAILABLE or super().is_lock_conflict(error)
 

@@ -15,7 +15,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 HOT = 20
 SECONDS = 1.0
-#: With any of these the driver, or a pool, may drop prepared statements unasked.
+#: With any of these options, the driver or a pool may drop prepared statements unasked.
 MANAGED = frozenset({"server_side_binding", "prepare_threshold", "cursor_factory", "pool"})
 
 _numbers = count()
@@ -23,7 +23,8 @@ _numbers = count()
 
 class Session:
     def __init__(self, allowed: bool) -> None:
-        #: None until the first statement gets hot.
+        #: Whether no pooler is in between. It is None until a statement is first run often enough
+        #: to prepare.
         self.direct: bool | None = None if allowed else False
         self.uses: Counter[str] = Counter()
         self.ready: dict[str, str] = {}
@@ -63,7 +64,7 @@ _sessions: WeakKeyDictionary[Any, Session] = WeakKeyDictionary()
 
 
 def text_for(connection: BaseDatabaseWrapper, text: str) -> str:
-    """`text`, or an EXECUTE that takes the same parameters."""
+    """Return `text`, or an EXECUTE that takes the same parameters."""
     session = _sessions.get(connection.connection)
     if session is None:
         allowed = MANAGED.isdisjoint(connection.settings_dict["OPTIONS"])

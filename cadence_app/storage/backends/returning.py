@@ -1,4 +1,4 @@
-"""Stores that change rows, settle a clash over a key and say what they did in one statement."""
+"""The base of the backends that change rows, resolve a key conflict and report in one statement."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,10 @@ def is_single_call(values: Values) -> bool:
 
 @cache
 def _on_conflict(using: str, on_conflict: OnConflict, *returning: Any) -> str:
-    """The end of an INSERT. It returns `keep_until` last, if anything."""
+    """Return the ON CONFLICT clause of an INSERT.
+
+    If it returns any columns, `keep_until` is the last.
+    """
     connection = connections[using]
     rule = transitions.replace if on_conflict == "replace" else transitions.keep
     text = " ON CONFLICT (slot, lane) WHERE lane IS NOT NULL AND slot IS NOT NULL"
@@ -36,18 +39,22 @@ def _on_conflict(using: str, on_conflict: OnConflict, *returning: Any) -> str:
 
 
 class ReturningBackend(SqlBackend):
-    #: Given an UPDATE and a condition: numbers that add up to the changed rows that now meet it.
+    #: A template that takes an UPDATE and a condition. Its query returns numbers that add up to the
+    #: count of changed rows that now meet the condition.
     count_changed: str
 
     @abstractmethod
     def free_rows(self, table: str, where: str, limit: str | None, by: str = "wake_at") -> str:
-        """A WHERE clause for the unlocked rows that match; with a limit, the first `by`."""
+        """Return a WHERE clause for the unlocked rows that match.
+
+        With a limit, it takes the first rows in the order of `by`.
+        """
 
     @abstractmethod
     def select_rows(
         self, connection: Connection, columns: Mapping[str, Sequence[Any]]
     ) -> tuple[str, list[Any]]:
-        """A SELECT, with its parameters, that yields the rows made of these columns."""
+        """Return a SELECT that yields the rows made of these columns, and its parameters."""
 
     def compile(self, connection: Connection, statement: Update, one_id: bool) -> Sql:
         # PostgreSQL reuses the plan for one id. For a list it would plan each time.

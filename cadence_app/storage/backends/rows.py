@@ -1,4 +1,4 @@
-"""Reads and writes rows by their ids, without the ORM, which takes longer over each than SQL does.
+"""Reads and writes rows by their ids, without the ORM, whose cost per row exceeds the SQL's.
 
 Ids come and go as 32 hex digits.
 """
@@ -32,7 +32,7 @@ class Rows(ABC):
         ids: Sequence[str],
         by: str = "id",
     ) -> list[Row]:
-        """By "slot", it finds the calls that are waiting or running."""
+        """Return the rows with these ids. By "slot", return the waiting and running calls."""
 
     @abstractmethod
     def lock(
@@ -43,7 +43,10 @@ class Rows(ABC):
         ids: Sequence[str],
         wait: bool,
     ) -> list[Row]:
-        """As `read`. Unless it may `wait`, it leaves out a row that is held, or else it raises."""
+        """Lock the rows and return them as `read` does.
+
+        Unless it may `wait`, it either leaves out a row that another transaction holds, or raises.
+        """
 
     @abstractmethod
     def add(self, connection: Connection, table: str, columns: Mapping[str, Any]) -> None: ...
@@ -52,7 +55,7 @@ class Rows(ABC):
     def write(
         self, connection: Connection, table: str, names: Sequence[str], rows: Sequence[Row]
     ) -> None:
-        """Each row is its id, and then a value for each name."""
+        """Update rows. Each is given as its id, followed by a value for each name."""
 
     @abstractmethod
     def delete(self, connection: Connection, table: str, ids: Sequence[str]) -> None: ...
@@ -78,7 +81,7 @@ def _select(rows: SqlRows, using: str, table: str, names: tuple[str, ...], by: s
 class SqlRows(Rows):
     hex = "{}"
     by_id = ""
-    #: In place of the store's own test for being one of the ids.
+    #: If set, this replaces the backend's own test for being one of the ids.
     in_ids_sql = ""
 
     def read(
@@ -137,7 +140,8 @@ class SQLiteRows(SqlRows):
         ids: Sequence[str],
         wait: bool,
     ) -> list[Row]:
-        # A transaction that has read first fails at once, where it would have to wait to write.
+        # An empty write takes the lock first, because a transaction that has already read fails at
+        # once instead of waiting to write.
         _sql_backend(connection).execute(
             connection, f"DELETE FROM {table} WHERE false", fetch=False
         )
@@ -146,7 +150,8 @@ class SQLiteRows(SqlRows):
 
 class PostgreSQLRows(SqlRows):
     hex = "replace({}::text, '-', '')"
-    # A planner that can count the ids weighs each, and may scan 60,000 rows for every thousand.
+    # The subquery hides the number of ids. A planner that can count them weighs each one, and may
+    # scan 60,000 rows for every thousand.
     in_ids_sql = "{} = ANY((SELECT %s::uuid[])::uuid[])"
 
     def write(

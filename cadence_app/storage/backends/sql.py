@@ -1,4 +1,4 @@
-"""What the SQL stores share: turning rules into text, and running it."""
+"""What the SQL backends share: turning rules into text, and running it."""
 
 import json
 from abc import abstractmethod
@@ -16,7 +16,7 @@ from django.db.models.lookups import IsNull
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import Lane
 from cadence_app.storage.backends import Connection
-from cadence_app.storage.backends.base import Backend, Bulk, T
+from cadence_app.storage.backends.base import Backend, Bulk
 from cadence_app.storage.backends.pipeline import Pipeline
 from cadence_app.storage.compiled import LISTS, Param, Row, Values
 from cadence_app.storage.inserts import DEFAULTS, FIELDS, NewCall, by_column, is_constant
@@ -29,7 +29,7 @@ class Sql(NamedTuple):
 
 
 def literal(value: Any) -> str:
-    """SQL for one of the constants in a rule. Users' values are always parameters."""
+    """Return SQL for a constant in a rule. Users' values are always parameters."""
     if value is None:
         return "NULL"
     if isinstance(value, bool):
@@ -76,7 +76,10 @@ def expressions(connection: Connection, *sources: Any) -> Sql:
 
 
 def _is_free(lane: Lane) -> Q:
-    """Not NOT EXISTS, which MariaDB may answer by first reading every call that has a key."""
+    """Return the condition that no call under the same key is in this lane.
+
+    It avoids NOT EXISTS, which MariaDB may answer by first reading every call that has a key.
+    """
     there = DelayedCall.objects.filter(lane=lane, slot=OuterRef("slot")).values("lane")[:1]
     return Q(slot__isnull=True) | Q(IsNull(Subquery(there), True))
 
@@ -123,7 +126,7 @@ class SqlBackend(Backend):
 
     @abstractmethod
     def ids(self, ids: Sequence[str]) -> Any:
-        """The one parameter of `among`."""
+        """Return the ids as the one parameter of `in_ids_sql`."""
 
     def bind(self, statement: Sql, values: Values) -> list[Any]:
         if "id" in statement.names:
@@ -138,19 +141,22 @@ class SqlBackend(Backend):
         hot: bool = False,
         fetch: bool = True,
     ) -> list[Row]:
-        """`hot` marks a statement about one call, which may be run very often."""
+        """Run a statement and return its rows.
+
+        `hot` marks a statement about one call, which may be run very often.
+        """
         with connection.cursor() as cursor:
             try:
                 cursor.execute(self.for_reuse(connection, text) if hot else text, params)
             except Exception:
-                # As the ORM does: the enclosing atomic block cannot be committed any more.
+                # As with the ORM, the enclosing atomic block can no longer be committed.
                 connection.needs_rollback |= connection.in_atomic_block
                 raise
 
             return list(cursor.fetchall()) if fetch else []
 
     def for_reuse(self, connection: Connection, text: str) -> str:
-        """The statement, or a cheaper way to run it again."""
+        """Return the statement, or a cheaper way to run it again."""
         return text
 
     @contextmanager
@@ -166,7 +172,7 @@ class SqlBackend(Backend):
         with transaction.atomic(connection.alias):
             yield
 
-    def atomically(self, connection: Connection, work: Callable[[], T]) -> T:
+    def atomically[T](self, connection: Connection, work: Callable[[], T]) -> T:
         with transaction.atomic(connection.alias):
             return work()
 

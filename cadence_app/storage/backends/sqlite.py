@@ -1,4 +1,4 @@
-"""SQLite."""
+"""What Cadence asks of a database, on SQLite."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -15,7 +15,7 @@ from pymongo.errors import DuplicateKeyError
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import State
 from cadence_app.storage import statements, transitions
-from cadence_app.storage.backends.base import Bulk, T
+from cadence_app.storage.backends.base import Bulk
 from cadence_app.storage.backends.find_then_update import ON_CONFLICT, FindThenUpdateBackend
 from cadence_app.storage.backends.mongodb import documents, mql, sessions, staging, writes
 from cadence_app.storage.backends.mongodb.documents import IDS, collection, read
@@ -109,7 +109,7 @@ class MongoDB(FindThenUpdateBackend):
         compiler.query_class = SortsFirst
 
     def _parts(self, calls: Calls) -> list[Calls]:
-        """The same calls, as plain conditions."""
+        """Return querysets that select the same calls, each with only plain conditions."""
         if is_plain(calls):
             return [calls]
         ids = list(calls.values_list("pk", flat=True))
@@ -138,7 +138,7 @@ class MongoDB(FindThenUpdateBackend):
         return count
 
     def unblocked(self, using: str) -> Q:
-        # A subquery would read the whole collection for each call: it can use no partial index.
+        # A subquery can use no partial index, so it would read the whole collection for each call.
         running = DelayedCall.objects.using(using).filter(
             region__gte=0, state=State.RUNNING, wake_at__gte=0, slot__isnull=False
         )
@@ -155,7 +155,7 @@ class MongoDB(FindThenUpdateBackend):
     def is_lock_conflict(self, error: Error) -> bool:
         return sessions.is_conflict(error.__cause__) or super().is_lock_conflict(error)
 
-    def atomically(self, connection: Any, work: Callable[[], T]) -> T:
+    def atomically[T](self, connection: Any, work: Callable[[], T]) -> T:
         return sessions.atomically(connection, work)
 
     # Connections.
@@ -171,19 +171,22 @@ class MongoDB(FindThenUpdateBackend):
         return int(DatetimeMS(self._hello(connection)["localTime"])) / 1000
 
     def holds_calls(self, connection: Any) -> bool:
-        connection.cursor()  # It does nothing, but is what a test forbids on other databases.
+        # Opening a cursor does nothing here, but it is what Django's tests forbid on a database
+        # that they do not name.
+        connection.cursor()
         with sessions.errors():
             has_table = COLLECTION in connection.introspection.table_names()
         return has_table and bool(self._hello(connection)["isWritablePrimary"])
 
     def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        # Long enough for an election, which takes about 12 s, to be waited out in three tries.
+        # With these limits, three tries outlast an election, which takes about 12 s.
         limits = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000}
         return limits | {"socketTimeoutMS": 60_000} | options
 
     def new_internal_connection(self, original: Any) -> Any:
         connection: Any = super().new_internal_connection(original)
-        # The backend keeps a client for each alias, and this one may be the parent process's.
+        # django-mongodb-backend keeps a client for each alias, and the one that it has may belong
+        # to the parent process.
         connection._connection_pools = {}
         return connection
 

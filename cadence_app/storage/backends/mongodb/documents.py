@@ -11,7 +11,7 @@ from cadence_app.storage.backends.mongodb.mql import Document
 from cadence_app.storage.backends.mongodb.writes import COLLECTION, Write
 from cadence_app.storage.inserts import FIELDS, Incoming, NewCall
 
-#: Ids in one command, which must stay far below 16 MB.
+#: The most ids in one command, which must stay far below 16 MB.
 IDS = 10_000
 REPLACED_AT_ONCE = 500
 COLUMNS = [field.column for field in FIELDS.values()]
@@ -43,11 +43,15 @@ def add(connection: Any, calls: Sequence[NewCall]) -> None:
 
 
 def add_or_replace(connection: Any, calls: Sequence[NewCall]) -> None:
-    """Within a transaction, so that what is read here cannot change unnoticed."""
+    """Insert the calls, replacing any that wait under their keys.
+
+    It must run in a transaction, so that what it reads cannot change unnoticed.
+    """
     waiting = {"slot": {"$in": [new["slot"] for new in calls]}, "lane": Lane.WAITING}
     taken = {each["slot"]: each["_id"] for each in find(connection, waiting, {"slot": 1})}
     for some in batched([new for new in calls if new["slot"] in taken], REPLACED_AT_ONCE):
-        # One pipeline for all, as writing and parsing it costs more than running it.
+        # One pipeline serves the whole batch, because writing and parsing it costs more than
+        # running it.
         ids = [taken[new["slot"]] for new in some]
         place = {"$indexOfArray": [ids, "$_id"]}
         own = {"$arrayElemAt": [{"$literal": list(map(_document, some))}, place]}

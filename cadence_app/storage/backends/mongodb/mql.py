@@ -12,9 +12,9 @@ from cadence_app.storage.compiled import LISTS, Among, IdText, Param, Row, Value
 from cadence_app.storage.inserts import FIELDS
 from cadence_app.storage.transitions import Change
 
-Document = dict[str, Any]
-#: Makes a document, given the values of its placeholders.
-Template = Callable[[Values], Any]
+type Document = dict[str, Any]
+#: A function that makes a document from the values of its placeholders.
+type Template = Callable[[Values], Any]
 
 
 def template(node: Any) -> Template:
@@ -22,7 +22,7 @@ def template(node: Any) -> Template:
 
 
 def _varying(node: Any) -> Template | None:
-    """None for a part with no placeholder, which every use can share."""
+    """Return a template for the node, or None if it has no placeholder and can be shared."""
     if isinstance(node, Param):
         name = node.name
         return (lambda values: hexes(values[name])) if name in LISTS else itemgetter(name)
@@ -51,7 +51,7 @@ def _expression(connection: Connection, source: Any, as_expr: bool = True) -> An
 
 
 def condition(connection: Connection, change: Change) -> Document:
-    """All of `where` but the ids, which the store names itself."""
+    """Return the rule's condition as a filter, without the ids, which the backend adds itself."""
     where: Any = change.where.copy()
     lists = [(part.lhs, part.rhs) for part in where.children if isinstance(part, Among)]
     where.children = [part for part in where.children if not isinstance(part, Among)]
@@ -60,7 +60,9 @@ def condition(connection: Connection, change: Change) -> Document:
 
 
 def changes(connection: Connection, columns: dict[str, Any]) -> Document | list[Document]:
-    """Operators where they will do, as they cost the server less than a pipeline.
+    """Return an update that sets the columns.
+
+    It uses operators where they are enough, because they cost the server less than a pipeline.
 
     Null is stored as no field at all, which keeps a document out of that field's index.
     """

@@ -40,7 +40,7 @@ class MongoRows(Rows):
     def lock(
         self, connection: Any, table: str, names: tuple[str, ...], ids: Sequence[str], wait: bool
     ) -> list[Row]:
-        # Only a write that changes a document makes it this transaction's.
+        # MongoDB locks a document for a transaction only when a write changes it.
         where, token = {"_id": {"$in": ids}}, {"$set": {"_to_lock": ObjectId()}}
         with sessions.errors():
             connection.database[table].update_many(

@@ -7,7 +7,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import DatabaseError, IntegrityError, OperationalError
 from django.db.transaction import TransactionManagementError
@@ -19,22 +19,24 @@ from pymongo.errors import (
     ServerSelectionTimeoutError,
 )
 
-#: The server's default limit on a transaction's life, and so on how long one can be in the way.
+#: The server's default limit on how long a transaction lasts, and so on how long it can block
+#: another.
 LIFETIME_SECONDS = 60
 CONFLICT, DUPLICATE = 112, 11000
-
-T = TypeVar("T")
 
 
 @contextmanager
 def errors() -> Iterator[None]:
-    """The backend lets some of PyMongo's errors through, and leaves the others without a text."""
+    """Turn PyMongo's errors into Django's.
+
+    django-mongodb-backend lets some of them through, and leaves the others without a text.
+    """
     try:
         yield
     except DuplicateKeyError as error:
         raise IntegrityError(str(error)) from error
     except BulkWriteError as error:
-        # Its own text would quote the documents, and so the arguments.
+        # The error's own text would quote the documents, and so the calls' arguments.
         causes = error.details["writeErrors"] or error.details["writeConcernErrors"]
         kind = IntegrityError if causes[0]["code"] == DUPLICATE else OperationalError
         labels = {"errorLabels": error.details.get("errorLabels", [])}
@@ -48,7 +50,7 @@ def errors() -> Iterator[None]:
 
 
 def is_transient(error: BaseException | None) -> bool:
-    """The transaction met another's write, or a change of primary, and is undone."""
+    """Return whether another's write, or a change of primary, undid the transaction."""
     if isinstance(error, ServerSelectionTimeoutError):
         return False  # PyMongo has waited for as long as the project allows.
     return isinstance(error, PyMongoError) and error.has_error_label("TransientTransactionError")
@@ -59,14 +61,20 @@ def is_conflict(error: BaseException | None) -> bool:
 
 
 def current(connection: Any) -> Any:
-    """The session of the open transaction. After a commit that failed, the backend keeps its."""
+    """Return the session of the open transaction, or None.
+
+    django-mongodb-backend keeps its session after a failed commit, so the session is checked too.
+    """
     session = connection.session
     return session if session and session.in_transaction else None
 
 
 @contextmanager
 def atomic(connection: Any) -> Iterator[None]:
-    """As the backend's `atomic`, whose commit raises if it is inside Django's."""
+    """Open a transaction, or join the one that is open.
+
+    django-mongodb-backend's own `atomic` is not used, because its commit raises inside Django's.
+    """
     if session := current(connection):
         try:
             yield
@@ -89,7 +97,10 @@ def atomic(connection: Any) -> Iterator[None]:
 
 
 def _refuse_to_commit() -> None:
-    """The backend rolls back on one of Django's errors. On PyMongo's it keeps a spent session."""
+    """Raise one of Django's errors in place of a commit.
+
+    django-mongodb-backend rolls back on those. On one of PyMongo's it keeps a spent session.
+    """
     raise TransactionManagementError(
         "Storing calls or a schedule failed part-way. MongoDB has no savepoints, so the whole "
         "transaction is rolled back."
@@ -97,7 +108,10 @@ def _refuse_to_commit() -> None:
 
 
 def atomically[T](connection: Any, work: Callable[[], T]) -> T:
-    """A transaction cannot wait for another, as one in SQL would. So it begins again."""
+    """Run `work` in a transaction, and start again after a conflict.
+
+    Unlike a transaction in SQL, one in MongoDB cannot wait for another.
+    """
     deadline = time.monotonic() + (0 if current(connection) else LIFETIME_SECONDS)
     while True:
         try:

@@ -1,6 +1,7 @@
 """Lets a MongoDB index serve `order_by`.
 
-The backend sorts after it projects, so a page of calls, or the first few, would read every match.
+django-mongodb-backend sorts after it projects, so a query for a page of calls, or for the first
+few, would read every match.
 """
 
 from typing import Any
@@ -22,5 +23,5 @@ class SortsFirst(MongoQuery):
         if any(
             shape.get(key, 1) not in (1, f"${key}") for key in self.ordering for shape in shapes
         ):
-            return stages  # It is sorted by something computed.
+            return stages  # The query is sorted by a computed value.
         return [stage for stage in stages if stage not in shaping] + shaping

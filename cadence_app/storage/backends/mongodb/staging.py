@@ -22,7 +22,7 @@ from cadence_app.storage.backends.mongodb import sessions
 from cadence_app.storage.inserts import DEFAULTS, Groups, by_column, insert_groups, is_constant
 
 COLLECTION = "cadence_app_staged"
-#: How long an input may take over one chunk, before what it has set aside is thrown away.
+#: How long an input may take over one chunk before its staged chunks are thrown away.
 MAX_IDLE = 86_400 * clock.SECOND
 
 
@@ -52,7 +52,7 @@ class StagingAbandoned(OperationalError):
 
 
 class Staged:
-    """A document for the whole input, and one for each chunk, whose ids sort after it."""
+    """A staged input. It has one document, and one more for each chunk, whose ids sort after it."""
 
     def __init__(self, connection: Any, name: str) -> None:
         self.connection, self.name, self.count = connection, name, 0
@@ -67,13 +67,13 @@ class Staged:
         self.documents.insert_one({"_id": f"{self.name}:{self.count:012}", "parts": _pack(groups)})
 
     def note(self, **fields: Any) -> None:
-        """Show that the caller is alive, unless a sweep has given up on it."""
+        """Record that the caller is alive. Raise if a sweep has already abandoned the input."""
         update = {"$set": {"at": clock.now(), **fields}}
         if not self.documents.update_one({"_id": self.name, "lost": None}, update).matched_count:
             raise StagingAbandoned("The input paused for over a day. Nothing was armed.")
 
     def move_one(self) -> bool:
-        """Within a transaction. False if none is left."""
+        """Move one chunk in among the calls, within a transaction. Return False if none is left."""
         session = sessions.current(self.connection)
         chunk = self.documents.find_one_and_delete(self.chunks, sort=[("_id", 1)], session=session)
         if chunk is None:
@@ -83,7 +83,7 @@ class Staged:
         return True
 
     def discard(self) -> None:
-        """Unless it is committed."""
+        """Delete the staged input, unless it is committed."""
         uncommitted = {"_id": self.name, "committed": False}
         if self.documents.update_one(uncommitted, {"$set": {"lost": True}}).matched_count:
             self.documents.delete_many(self.chunks)
@@ -91,7 +91,7 @@ class Staged:
 
 
 def take_over(connection: Any) -> bool:
-    """Do one step of what a dead caller left. False if there is nothing to do."""
+    """Do one step of the work that a dead caller left. Return False if there is nothing to do."""
     now = clock.now()
     left = [
         {"committed": True, "at": {"$lt": now - conf().lease}},
@@ -108,13 +108,14 @@ def take_over(connection: Any) -> bool:
             staged.move_one()
     except DatabaseError as error:
         if sessions.is_transient(error.__cause__):
-            return False  # Another is moving it, or the dead caller's transaction lingers.
+            # Another process is moving the chunk, or the dead caller's transaction is still open.
+            return False
         raise
     return True
 
 
 class OwnBulk:
-    """Outside any transaction of the caller's."""
+    """A bulk insert for a caller that has no transaction open."""
 
     def __init__(self, connection: Any) -> None:
         self.connection, self.staged = connection, Staged(connection, uuid7().hex)
@@ -132,7 +133,7 @@ class OwnBulk:
         try:
             self.staged.note(committed=True)
             while sessions.atomically(self.connection, self.staged.move_one):
-                with suppress(StagingAbandoned):  # A sweep has helped, and moved the last.
+                with suppress(StagingAbandoned):  # A sweep has already moved the last chunk.
                     self.staged.note()
         except BaseException as error:
             if not isinstance(error, StagingAbandoned):
@@ -141,7 +142,7 @@ class OwnBulk:
 
 
 class JoinedBulk(ExitStack):
-    """Within the caller's transaction, whose limits it shares."""
+    """A bulk insert within the caller's transaction, whose limits it shares."""
 
     def __init__(self, connection: Any) -> None:
         super().__init__()
@@ -152,7 +153,8 @@ class JoinedBulk(ExitStack):
             raise TransactionManagementError(
                 "The input yielded inside an atomic block of its own. Yield outside the block."
             )
-        if not self.begun:  # Until now, a fault in the input would leave the transaction whole.
+        # Before the first write, an error in the input leaves the transaction usable.
+        if not self.begun:
             self.enter_context(sessions.atomic(self.connection))
             self.begun = True
         insert_groups(self.connection.alias, groups)
@@ -169,7 +171,8 @@ def bulk(connection: Any) -> Iterator[OwnBulk | JoinedBulk]:
     try:
         yield own
     except BaseException as error:
-        if own.staged.count and not isinstance(error, DatabaseError):  # Otherwise a sweep will.
+        # After a database error, a sweep discards the staged chunks instead.
+        if own.staged.count and not isinstance(error, DatabaseError):
             with sessions.errors():
                 own.staged.discard()
         raise

@@ -25,7 +25,7 @@ class Steps(NamedTuple):
     changes: Template
     returning: mql.Projection
     free_lane: Lane | None
-    #: The state that it leaves a call in, if that is always the same.
+    #: The state that the statement leaves a call in, if that is always the same.
     state: str | None
 
 
@@ -58,7 +58,8 @@ def _change_one(write: Write, steps: Steps, ids: Sequence[str]) -> Iterable[Docu
     if sessions.current(write.connection):
         free = _with_free_lane(write.connection, steps, ids)
         return write.one(ids[0], steps.returning.fields) if free else []
-    # The unique index answers for the key's lane. In a transaction its refusal would be the end.
+    # The unique index checks that the key's lane is free. Inside a transaction its refusal would
+    # abort everything, so the branch above checks first.
     with suppress(DuplicateKeyError):
         return write.one(ids[0], steps.returning.fields)
     return []
@@ -71,7 +72,7 @@ def _change_many(write: Write, steps: Steps, ids: Sequence[str]) -> Any:
         try:
             write.many(_with_free_lane(connection, steps, ids))
             break
-        except DuplicateKeyError:  # A key was armed submit, and the next round sees that.
+        except DuplicateKeyError:  # A key was armed meanwhile, and the next round sees that.
             if sessions.current(connection) or steps.free_lane is None:
                 raise
     changed = {"_id": {"$in": ids}, **token, **({"state": steps.state} if steps.state else {})}

@@ -29,13 +29,14 @@ class Write:
     connection: Any
     where: Document
     changes: Document | list[Document]
-    #: Wait for a transaction that holds a document, rather than pass over it.
+    #: If true, the write waits for a transaction that holds a document, and does not skip it.
     wait: bool
-    #: Each new state has its own, so that a later change does not hide this one.
+    #: The field for the write's token. Each new state has its own, so that a later change does not
+    #: hide this one.
     token_field: str = "_to_any"
 
     def with_token(self, token: Document) -> Write:
-        """One that also sets a token, and so changes no document twice if it is run again."""
+        """Return a write that also sets a token, so that a rerun changes no document twice."""
         changes: Any = self.changes
         if isinstance(changes, list):
             changes = [{"$set": changes[0]["$set"] | token}]
@@ -45,7 +46,10 @@ class Write:
         return replace(self, where=self.where | unmarked, changes=changes)
 
     def one(self, call_id: str | None, fields: Document) -> list[Document]:
-        """Returns the document as it then is, if one matched. Without an id it must `wait`."""
+        """Change one document and return it as it then is, if one matched.
+
+        A write without an id must have `wait` set.
+        """
         where, hint = ({"_id": call_id, **self.where}, "_id_") if call_id else (self.where, None)
         if self._must_wait():
             # Unlike a command, PyMongo retries this across a change of primary.
@@ -66,7 +70,8 @@ class Write:
             try:
                 answer = self._run(command, timeout_ms)
                 if (document := answer["value"]) and "writeConcernError" in answer:
-                    # The wait that followed may have been on a server that crashed and forgot it.
+                    # The change may have been lost if the server crashed before it was replicated,
+                    # so the token is read back.
                     same = {"_id": call_id, **token}
                     return [document] if self.connection.database[COLLECTION].find_one(same) else []
                 return [document] if document else []
@@ -76,10 +81,13 @@ class Write:
                 timeout_ms *= 4
 
     def many(self, ids: Sequence[str]) -> int:
-        """Returns how many were changed, leaving out any of a try that ran out of time."""
+        """Change the documents and count them.
+
+        The count leaves out any that were changed by a try that ran out of time.
+        """
         timeout_ms = TIMEOUT_MS + int(TIMEOUT_MS_PER_ID * len(ids))
         interrupted = False
-        # After an interruption even an empty write counts, as it waits for the write concern.
+        # After an interruption even an empty write is sent, because it waits for the write concern.
         while ids or interrupted:
             try:
                 return int(self._run(self._command(ids), timeout_ms)["n"])
@@ -115,7 +123,8 @@ class Write:
         if trouble := answer.get("writeConcernError"):
             if trouble["code"] != OUT_OF_TIME or "maxTimeMS" not in command:
                 raise WriteError(trouble["errmsg"], trouble["code"])
-            # It is written, and only the wait for the disk or the other members was cut short.
+            # The change is written, and only the wait for the disk or the other members was cut
+            # short.
             self._run(self._command([]), 0)
         return answer
 

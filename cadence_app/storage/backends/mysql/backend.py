@@ -22,7 +22,7 @@ from cadence_app.storage.inserts import NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls
 from cadence_app.storage.transitions import Change
 
-#: How MariaDB and MySQL answer NOWAIT, and a deadlock.
+#: The error codes for a failed NOWAIT on MariaDB and on MySQL, and for a deadlock.
 LOCK_CONFLICTS = (1205, 3572, 1213)
 ISOLATION = (
     "Calls need MySQL's READ COMMITTED, which is Django's default.",
@@ -50,7 +50,8 @@ class MySQL(FindThenUpdateBackend, SqlBackend):
         return steps_of(connection, statement)
 
     def update(self, connection: Connection, statement: Update, values: Values) -> list[Row]:
-        if statement.skip_locked or "slots" in values:  # It never waits, or has its keys already.
+        # Such a statement never waits, or its caller already holds the keys.
+        if statement.skip_locked or "slots" in values:
             return super().update(connection, statement, values)
         slots = [values["slot"]] if "slot" in values else self._slots(connection, values["ids"])
         with ensure_transaction(connection):
@@ -181,7 +182,7 @@ class MySQL(FindThenUpdateBackend, SqlBackend):
                     import_module(f"cadence_app.migrations.{name}").adapt_mysql(editor)
 
     def mistakes(self, connection: Any) -> Iterator[tuple[str, str]]:
-        # SKIP LOCKED, and a JSON_TABLE that reads null.
+        # These are the first versions with both SKIP LOCKED and a JSON_TABLE that reads null.
         least = (10, 6) if connection.mysql_is_mariadb else (8, 0, 21)
         if connection.mysql_version < least:
             version = ".".join(map(str, least))

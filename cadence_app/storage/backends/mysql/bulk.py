@@ -14,7 +14,8 @@ from cadence_app.storage.backends.mysql.steps import BY_ID, IDS, in_order
 from cadence_app.storage.backends.sql import SqlBackend
 from cadence_app.storage.inserts import FIELDS, Incoming, NewCall, Submit, by_column, is_constant
 
-#: Characters of rows in one INSERT. At 4 bytes each, under MariaDB's max_allowed_packet of 16 MiB.
+#: The most characters of rows in one INSERT. At 4 bytes each, they stay under MariaDB's
+#: max_allowed_packet of 16 MiB.
 PACKET = 3_000_000
 
 
@@ -72,6 +73,6 @@ def add_or_replace(
     for some in batched(calls, IDS):
         if found := backend.execute(connection, find, [tuple(call["slot"] for call in some)]):
             taken.update(backend.execute(connection, lock, [tuple(row[0] for row in found)]))
-    # Given the id of the call that it replaces, a new one clashes on the primary key.
+    # A new call takes the id of the one that it replaces, so that they conflict on the primary key.
     calls = [new | {"id": taken[new["slot"]]} if new["slot"] in taken else new for new in calls]
     add(backend, connection, calls, submit, replacing=bool(taken))

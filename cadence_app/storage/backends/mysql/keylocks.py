@@ -24,7 +24,10 @@ NAMED_LOCK_SECONDS = 50
 def hold_if_known(
     backend: SqlBackend, connection: Connection, slots: Iterable[str | None], wait: bool = True
 ) -> None:
-    """A caller takes a key before its calls, or it could not go on to arm that key."""
+    """Lock those of the keys that have a lock row.
+
+    A caller must lock a key before that key's calls, or it could not go on to arm the key.
+    """
     text = f"SELECT 1 FROM {TABLE} FORCE INDEX (PRIMARY) WHERE slot IN %s FOR UPDATE"
     text += "" if wait else " NOWAIT"
     for some in batched(sorted(set(filter(None, slots))), IDS):
@@ -32,7 +35,10 @@ def hold_if_known(
 
 
 def hold(backend: SqlBackend, connection: Connection, slots: Sequence[str], wait: bool) -> None:
-    """Until the transaction ends. Unless it may `wait`, it raises if another has the lock."""
+    """Lock the keys until the transaction ends.
+
+    Unless it may `wait`, raise if another transaction holds one.
+    """
     if len(slots) == 1:
         _hold_one(backend, connection, slots[0], wait)
     elif slots:
@@ -42,9 +48,10 @@ def hold(backend: SqlBackend, connection: Connection, slots: Sequence[str], wait
 
 
 def _hold_one(backend: SqlBackend, connection: Connection, slot: str, wait: bool) -> None:
-    """Two INSERTs that wait for a third's new row deadlock if it is rolled back.
+    """Lock one key, and create its row if there is none.
 
-    So all wait in the SELECT, and a named lock, which nobody waits for, lets one insert at a time.
+    Two INSERTs that wait for a third's new row deadlock if that row is rolled back. So every caller
+    waits in the SELECT, and a named lock, which nobody waits for, lets one insert at a time.
     """
     named_lock = f"cadence:{slot}"
     ask = f"SELECT IF(EXISTS({LOCK}{'' if wait else ' NOWAIT'}), 'held', GET_LOCK(%s, 0))"
@@ -65,7 +72,8 @@ def _hold_one(backend: SqlBackend, connection: Connection, slot: str, wait: bool
 
 def _release(connection: Connection, named_lock: str) -> None:
     try:
-        # Past Django's wrapper, which refuses all work in a transaction that has failed.
+        # This uses the driver's cursor, because Django's refuses all work in a transaction that has
+        # failed.
         with connection.wrap_database_errors, connection.connection.cursor() as cursor:
             cursor.execute("DO RELEASE_LOCK(%s)", [named_lock])
     except Error:
@@ -85,6 +93,7 @@ def forget(backend: SqlBackend, connection: Connection, slots: Collection[str]) 
         slots = set(slots) - {row[0] for row in backend.execute(connection, used, [tuple(slots)])}
     lock = f"SELECT slot FROM {TABLE} WHERE slot IN %s FOR UPDATE SKIP LOCKED"
     if slots and (free := backend.execute(connection, lock, [tuple(slots)])):
-        # By primary key, or on a small table it would scan, and wait for the rows it skipped.
+        # The primary key is forced, or on a small table the DELETE would scan, and wait for the
+        # rows that were skipped.
         delete = f"DELETE {TABLE} FROM {TABLE} FORCE INDEX (PRIMARY) WHERE slot IN %s"
         backend.execute(connection, delete, [tuple(row[0] for row in free)])

@@ -17,7 +17,7 @@ from cadence_app.storage.transitions import Change
 
 
 def apply(backend: SqlBackend, change: Change, calls: Calls) -> list[int]:
-    """Returns the lane that each changed call was in."""
+    """Apply the change, and return the lane that each changed call was in."""
     connection, lanes = connections[calls.db], []
     name, sets = sql.table(connection), sql.assignments(connection, in_order(change.set)).text
     with ensure_transaction(connection):

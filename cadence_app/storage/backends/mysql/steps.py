@@ -18,10 +18,10 @@ LAST = ("armed_at", "attempt", "lane")
 
 class Steps(NamedTuple):
     find: Sql
-    #: Returns each row's id, and then its columns as `write` will leave them.
+    #: This statement returns each row's id, and then its columns as `write` will leave them.
     lock: Sql
     write: Sql
-    #: Checks the condition itself, and so waits for locks.
+    #: This statement checks the condition itself, and so waits for locks.
     write_alone: Sql
 
 
@@ -40,7 +40,7 @@ def _numbered(text: str) -> Sql:
 
 
 def _returning_sql(connection: Connection, change: Change, returning: Sequence[Any]) -> str:
-    """SQL for `returning`, in which each column that is changed stands for its new value."""
+    """Return SQL for `returning`, in which each changed column stands for its new value."""
     new = {
         name: _named(sql.assignments(connection, {name: value})).partition(" = ")[2]
         for name, value in change.set.items()

@@ -9,7 +9,10 @@ from django.db import Error, transaction
 
 @contextmanager
 def ensure_transaction(connection: Any) -> Iterator[None]:
-    """`atomic` takes a round trip more, to turn autocommit off and on."""
+    """Run the block in a transaction, and begin one if none is open.
+
+    Django's `atomic` would take one more round trip, to turn autocommit off and on.
+    """
     if getattr(connection, "cadence_begun", False):
         yield
     elif not connection.get_autocommit():
