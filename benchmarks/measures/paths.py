@@ -14,7 +14,7 @@ from benchmarks.measures.throughput import hand_over_cost
 from benchmarks.project.models import Owner
 from benchmarks.project.tasks import ordinary
 from benchmarks.record import require
-from benchmarks.sides.cadence import WAITING, Cadence, stored
+from benchmarks.sides.cadence import IS_WAITING, Cadence, stored
 from benchmarks.timing import tomorrow
 from cadence_app import Delay, acancel, adelay, cancel, delay, delay_many, reschedule
 from cadence_app.dispatch.prune import prune
@@ -26,7 +26,7 @@ WHEN: dict[str, Any] = {"at": AT, "overdue": None}
 
 PENDING, CANCELLED = Q(state="pending"), Q(state="cancelled")
 MOVED = PENDING & Q(due_at__gt=AT + timedelta(hours=1))
-DUE = WAITING & Q(due_at__lt=AT - timedelta(hours=1))
+DUE = IS_WAITING & Q(due_at__lt=AT - timedelta(hours=1))
 
 
 def _cost(size: int, work: Callable[[], object], then: Q) -> Cost:

@@ -22,7 +22,7 @@ from cadence_app.schedules.stored import identity
 from cadence_app.storage import schedule_rows
 from cadence_app.storage.backends.rows import column
 
-WAITING = Q(state__in=["pending", "sent"])
+IS_WAITING = Q(state__in=["pending", "sent"])
 # With "skip" the sweep has the most to do: it looks up each schedule's last run.
 POLICIES: dict[str, Any] = {"missed": "latest", "overlap": "skip"}
 
@@ -49,7 +49,7 @@ class Cadence(Recurring):
         return cancel(handle)
 
     def waiting(self) -> int:
-        return stored(WAITING)
+        return stored(IS_WAITING)
 
     def release(self, numbers: range) -> None:
         self.release_signatures(map(ordinary.s, numbers))

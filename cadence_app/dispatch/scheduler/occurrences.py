@@ -29,14 +29,14 @@ from cadence_app.storage.statements import Claimed
 
 log = logging.getLogger("cadence_app.schedules.advance")
 
-WAITING, RUNNING = Lane.WAITING.value, Lane.RUNNING.value
+WAITING_LANE, RUNNING_LANE = Lane.WAITING.value, Lane.RUNNING.value
 RAN = (State.DONE, State.FAILED, State.REFUSED)
 MOVED = ("next_at", "wake_at", "last_id", "busy_since")
 SUPERSEDED = "SUPERSEDED: the next occurrence comes first."
 #: A schedule that cannot go on is looked at less often, as the end of its call wakes it.
 LONGEST_PAUSE = 60 * clock.SECOND
 
-_WAITING_CALL = new_call(state=State.PENDING.value, lane=WAITING)
+_WAITING_CALL = new_call(state=State.PENDING.value, lane=WAITING_LANE)
 _INHERITED = (*schedule_rows.CALL_COLUMNS, "key", "owner", "name", "region")
 _inherited = attrgetter(*_INHERITED)
 _claimed_columns = itemgetter(*Claimed._fields[2:])
@@ -109,7 +109,7 @@ class Batch:
 
     def _end_stale_calls(self, live: list[LiveCall], rows: list[ScheduleRow]) -> list[LiveCall]:
         """End the waiting calls that should not hold up the next, and return what is still live."""
-        if not (waiting := [call for call in live if call.lane == WAITING]):
+        if not (waiting := [call for call in live if call.lane == WAITING_LANE]):
             return live
         using, now = self.connection.alias, self.now
         if late := [call.id for call in waiting if call.due_at < now]:
@@ -140,7 +140,7 @@ class Batch:
                 if state in RAN and all(times) and not suspect and call_id not in self._gone:
                     runs[slot] = LastRun(*times)
         for call in live:
-            if call.lane == RUNNING and not call.suspect:
+            if call.lane == RUNNING_LANE and not call.suspect:
                 runs[call.slot] = LastRun(
                     call.armed_at, call.started_at, min(now + 1, call.wake_at)
                 )
