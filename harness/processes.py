@@ -84,8 +84,11 @@ class Process:
         """The process and its descendants, parent first."""
         if not self.running:
             return []
-        parent = psutil.Process(self.pid)
-        return [parent, *parent.children(recursive=True)]
+        try:
+            parent = psutil.Process(self.pid)
+            return [parent, *parent.children(recursive=True)]
+        except psutil.NoSuchProcess:  # A fork has just ended, and its status is on the way.
+            return []
 
     def send(self, number: signal.Signals) -> None:
         """Signal the process alone, as a service manager would."""

@@ -16,16 +16,23 @@ from harness.processes import Process
 
 HOST = "127.0.0.1"
 
+_reservations: list[socket.socket] = []
+
 
 def free_port() -> int:
-    """A free port below the ephemeral range, so no client takes it while its server is down."""
+    """A free port below the ephemeral range, so no client takes it while its server is down.
+
+    This process keeps the UDP port of that number, so that tests beside it do not choose it either.
+    """
     while True:
         port = 16_000 + secrets.randbelow(9_000)
-        with socket.socket() as probe:
+        with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as reservation:
             try:
+                reservation.bind((HOST, port))
                 probe.bind((HOST, port))
             except OSError:
                 continue
+            _reservations.append(reservation.dup())
         return port
 
 
