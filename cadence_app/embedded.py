@@ -27,6 +27,8 @@ from sqlalchemy import URL, Engine, create_engine, event, text
 from sqlalchemy.exc import IntegrityError, OperationalError
 from sqlalchemy.orm import Session
 
+from cadence_app.core.forks import register_at_fork
+
 _SCHEME = "sqlite:///"
 _BUSY_SECONDS = 20
 _WAL_BYTES = 4 * 1024 * 1024
@@ -50,10 +52,9 @@ def _close_before_fork() -> None:
         engine.dispose()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_close_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+register_at_fork(
+    before=_close_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def _tune(connection: Any, _record: object) -> None:

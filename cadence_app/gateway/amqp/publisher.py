@@ -1,6 +1,5 @@
 """Sends stored messages on to their exchanges, on connections that are kept between batches."""
 
-import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from kombu.entity import PERSISTENT_DELIVERY_MODE
 from cadence_app.brokers.base import NotTaken, Unsendable, drop
 from cadence_app.brokers.confirms import ConfirmingPublisher
 from cadence_app.core import clock
+from cadence_app.core.forks import register_at_fork
 from cadence_app.gateway.amqp import address, wire
 from cadence_app.gateway.amqp.address import Address
 from cadence_app.gateway.amqp.connection import connect
@@ -123,8 +123,7 @@ class ExchangePublisher(ConfirmingPublisher[OutgoingMessage]):
 
 
 _idle: dict[Address, list[ExchangePublisher]] = defaultdict(list)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+register_at_fork(after_in_child=_idle.clear)
 
 
 def send(broker: str, messages: list[StoredMessage]) -> Rejected:
