@@ -171,9 +171,10 @@ class MongoDB(FindThenUpdateBackend):
         return int(DatetimeMS(self._hello(connection)["localTime"])) / 1000
 
     def holds_calls(self, connection: Any) -> bool:
-        # Opening a cursor does nothing here, but it is what Django's tests forbid on a database
-        # that they do not name.
+        # These do no I/O. A test forbids the first in Django 6.0, and the second in 6.1,
+        # on the databases that it does not name.
         connection.cursor()
+        connection.get_collection(COLLECTION)
         with sessions.errors():
             has_table = COLLECTION in connection.introspection.table_names()
         return has_table and bool(self._hello(connection)["isWritablePrimary"])
