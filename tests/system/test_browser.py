@@ -88,7 +88,7 @@ def test_an_operator_finds_reschedules_cancels_and_replays_a_call(browser, tmp_p
         page.locator("#searchbar").fill("orders.order:1")
         page.keyboard.press("Enter")
         expect(page.locator("#result_list tbody tr")).to_have_count(1)
-        click("orders.tasks.lapse")
+        page.locator("#result_list").get_by_role("link", name="orders.tasks.lapse").click()
 
         click("Reschedule")
         page.get_by_label("Or at").fill("2099-01-02T09:30")
@@ -116,7 +116,7 @@ def test_an_operator_finds_reschedules_cancels_and_replays_a_call(browser, tmp_p
         page.get_by_role("row", name="DoesNotExist").get_by_role("link").click()
         page.locator("#action-toggle").check()
         page.get_by_label("Action:").select_option("replay")
-        click("Go", "button")
+        click("Run", "button")
         click("Yes, replay", "button")
         expect(page.get_by_text("Replayed 1 call.")).to_be_visible()
         page.goto(order)

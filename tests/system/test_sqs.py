@@ -189,7 +189,7 @@ def test_a_probe_that_may_overtake_a_backlog_proves_no_loss(deploy, broker, back
         caller.send_plain("work", "plain")
 
     # moto takes many minutes over a backlog of the real size.
-    code = "from cadence_app.dispatch import send, sweep; send.MOST_OVERTAKEN = 5; sweep.sweep()"
+    code = "from cadence_app.dispatch import send, sweep; send.MAX_OVERTAKEN = 5; sweep.sweep()"
     assert site.manage("shell", "-c", code).wait() == 0
 
     [copy] = [each for each in queues.take(broker) if each.headers["id"] == str(call.id)]
