@@ -15,7 +15,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from cadence_app import health, signals
-from cadence_app.core import clock
+from cadence_app.core import clock, tenants
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import marks
 from cadence_app.health.backlogs import backlogs
@@ -81,4 +81,5 @@ def metrics(request: HttpRequest) -> HttpResponse:
     both.register(registry())
     both.register(Health())
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-    return HttpResponse(encode(both), content_type=content_type)
+    with tenants.all_tenants.set(True):
+        return HttpResponse(encode(both), content_type=content_type)

@@ -17,6 +17,7 @@ from cadence_app.celeryapp.registry import celery_app
 from cadence_app.celeryapp.routing import own_queue
 from cadence_app.dispatch.live import LiveRuntime
 from cadence_app.dispatch.scheduler import declared
+from cadence_app.owners import renames
 from cadence_app.storage.backends import BACKENDS, get_backend
 from cadence_app.storage.connection import in_worker
 from cadence_app.worker.eager import EagerRuntime
@@ -26,7 +27,10 @@ lazy from cadence_app.worker import heap
 lazy from cadence_app.worker import setup as worker
 
 #: Importing these registers their system checks and Celery tasks.
-REGISTERED = ("checks.project", "checks.broker", "checks.propagation", "tasks", "gateway.task")
+REGISTERED = (
+    *("checks.project", "checks.broker", "checks.propagation", "checks.tenants"),
+    *("tasks", "gateway.task"),
+)
 
 
 def connect(config: AppConfig) -> None:
@@ -36,6 +40,7 @@ def connect(config: AppConfig) -> None:
     if apps.is_installed("django_celery_beat"):
         import_module(f"{config.name}.beat_import.cross_database")
     post_migrate.connect(_finish_schema, sender=config)
+    post_migrate.connect(renames.follow_renames, sender=config)
     signals.beat_init.connect(_beat_starts)
     signals.worker_init.connect(_worker_starts)
     signals.celeryd_after_setup.connect(_worker_is_set_up)

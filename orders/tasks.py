@@ -41,8 +41,8 @@ def chase(invoice_id: shop.Ref) -> None:
     invoice = Invoice.objects.filter(pk=invoice_id, paid=False).first()
     if invoice is None:
         raise Refused("NOTHING_OWED")
-    # Arm first. A crash before this line is retried; after it, tomorrow's round already exists
-    # and takes the retry's place. Armed last, the chain would end if mail stayed down.
+    # Tomorrow's round is armed first, or the chain would end if mail stayed down. A retry of this
+    # round arms it again under the same name, so the chain does not fork.
     shop.chase_tomorrow(invoice)
     order = invoice.order
     mail.send_mail(f"{invoice} is unpaid", f"You owe {order.amount}.", None, [order.customer.email])

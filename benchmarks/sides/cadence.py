@@ -105,7 +105,7 @@ def _copy(original: schedule_rows.ScheduleRow, first: dict[int, datetime]) -> No
         for number, at in first.items():
             key, payload, due = key_of(number), f"[[{number}],{{}}]", clock.instant(at)
             row = original._replace(
-                id=identity(key).id, key=key, payload=payload, size=len(payload)
+                id=identity("default", key).id, key=key, payload=payload, size=len(payload)
             )
             anchor = original.every and due - original.every
             copy.write_row(row._replace(anchor=anchor).starting(due))

@@ -13,6 +13,7 @@ from django.http import Http404, HttpRequest
 
 from cadence_app.admin import query_plans
 from cadence_app.admin.paging import Rows
+from cadence_app.core import tenants
 from cadence_app.storage import databases
 
 if TYPE_CHECKING:  # Only the stubs are generic.
@@ -61,6 +62,7 @@ class ReadOnlyAdmin(ModelAdmin):
         return (
             super()
             .get_queryset(request)
+            .filter(tenants.visible(unknown=False))
             .using(self.database_alias(request))
             .defer(*self.deferred_fields)
         )

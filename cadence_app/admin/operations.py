@@ -15,7 +15,7 @@ from cadence_app.core import clock
 from cadence_app.dispatch.scheduler.plan import CATCH_UP
 from cadence_app.models import DelayedCall, Schedule, ScheduleState, State
 from cadence_app.models.states import REPLAYABLE
-from cadence_app.storage import transitions
+from cadence_app.storage import rounds, transitions
 
 ACTIVE, PAUSED, _ = ScheduleState.values
 #: An `IN` list of this length is within every database's limit on parameters.
@@ -102,10 +102,14 @@ class Replay(Operation):
         return super().applies_to(row) and not expired
 
     def count(self, rows: Rows) -> int:
-        """Count calls that share a key as one, or as none if a call is waiting under that key."""
+        """Count calls that share a key as one, or as none if a newer call waits under the key."""
         calls = rows.filter(transitions.replay(clock.now()).where).order_by()
         slots = list(set(calls.filter(slot__isnull=False).values_list("slot", flat=True)))
-        taken = _count_among(DelayedCall.objects.using(rows.db).waiting(), "slot", slots)
+        waiting = DelayedCall.objects.using(rows.db).filter(transitions.IS_REPLACEABLE)
+        taken = _count_among(waiting.filter(parent_id=None), "slot", slots)
+        for some in batched(slots, 500):
+            rounds_armed = waiting.filter(slot__in=some).exclude(parent_id=None).values_list("slot")
+            taken += sum(rounds.lane_for(rows.db, slot) is None for (slot,) in rounds_armed if slot)
         return calls.filter(slot__isnull=True).count() + len(slots) - taken
 
 

@@ -6,7 +6,7 @@ from typing import Unpack
 from asgiref.sync import sync_to_async
 from celery.canvas import Signature
 
-from cadence_app.calls import loop_guard
+from cadence_app.calls import keys, loop_guard
 from cadence_app.calls.draft import Drafter
 from cadence_app.calls.value import Delay, Options
 from cadence_app.core import clock
@@ -40,6 +40,8 @@ def arm(call: Delay) -> DelayedCall:
     require_writable("arm a call")
     alias = alias_for(call.using)
     new = Drafter(call, clock.now())(call)
+    if new["slot"]:
+        keys.link(alias, [new])
     stored = insert(alias, new, call.on_conflict)
     if new["reason"]:
         loop_guard.report_loop(alias, new)

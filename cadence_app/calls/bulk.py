@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from django.db import connections
 
-from cadence_app.calls import loop_guard
+from cadence_app.calls import keys, loop_guard
 from cadence_app.calls.draft import Drafter, shared_options
 from cadence_app.calls.value import Delay
 from cadence_app.core import clock
@@ -135,8 +135,9 @@ class Chunk:
             )
             self.armed.add(min(map(itemgetter("due_at"), self.plain)), ids)
             groups.append((self.plain, None))
+        keys.link(self.alias, [new for new, _ in self.keyed.values()])
         # The keys are sorted, so that two such statements lock them in the same order.
-        keyed = [self.keyed[slot] for slot in sorted(self.keyed)]
+        keyed = sorted(self.keyed.values(), key=lambda each: each[0]["slot"])
         for on_conflict in get_args(OnConflict):
             if calls := [new for new, how in keyed if how == on_conflict]:
                 self.armed.add(min(map(_earliest, calls)), None)

@@ -1,5 +1,6 @@
 """Cancels or reschedules one call."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -7,7 +8,7 @@ from uuid import UUID
 from asgiref.sync import sync_to_async
 
 from cadence_app.calls import keys
-from cadence_app.core import clock, validation
+from cadence_app.core import clock, tenants, validation
 from cadence_app.core.conf import conf
 from cadence_app.core.errors import InvalidCall, UnknownCall
 from cadence_app.core.readonly import require_writable
@@ -27,15 +28,18 @@ def cancel(id: CallId | None = None, *, key: str | None = None, using: str | Non
     require_writable("cancel a call")
     alias, call_id = alias_for(using), _id_unless_key(id, key)
     if call_id is None:
-        return cancel_slot(alias, keys.slot(key))
+        return cancel_slots(alias, keys.slots(alias, key))
+    if not _is_visible(alias, call_id):
+        return False
     if cancels.if_waiting(alias, call_id.hex):
         return True
     left = cancels.by(statements.cancel_id, alias, ids=[call_id.hex])
     return bool((left[0] if left else _state(alias, call_id)) == State.CANCELLED)
 
 
-def cancel_slot(alias: str, slot: str) -> bool:
-    return State.CANCELLED in cancels.by(statements.cancel_slot, alias, slot=slot)
+def cancel_slots(alias: str, slots: Sequence[str]) -> bool:
+    states = [*cancels.by(statements.cancel_slot, alias, slot=slot) for slot in slots]
+    return State.CANCELLED in states
 
 
 def reschedule(
@@ -51,18 +55,23 @@ def reschedule(
     alias, call_id = alias_for(using), _id_unless_key(id, key)
     due = validation.due(after, at, clock.now())
     if call_id is None:
-        return reschedule_slot(alias, keys.slot(key), due)
-    if statements.reschedule_id.on(alias, call_id.hex, due=due):
+        return reschedule_slots(alias, keys.slots(alias, key), due)
+    if _is_visible(alias, call_id) and statements.reschedule_id.on(alias, call_id.hex, due=due):
         on_commit.send_calls(alias, due, [call_id.hex])
         return True
     _state(alias, call_id)  # This raises for an id that was never issued.
     return False
 
 
-def reschedule_slot(alias: str, slot: str, due: int) -> bool:
-    if rows := statements.reschedule_slot(alias, due=due, slot=slot):
-        on_commit.send_calls(alias, due, [rows[0][0]])
+def reschedule_slots(alias: str, slots: Sequence[str], due: int) -> bool:
+    if rows := [*statements.reschedule_slot(alias, due=due, slot=slot) for slot in slots]:
+        on_commit.send_calls(alias, due, [call_id for (call_id,) in rows])
     return bool(rows)
+
+
+def _is_visible(alias: str, call_id: UUID) -> bool:
+    """Return False if a tenant is current and the call is pruned. Another's call is unknown."""
+    return not tenants.visible() or _state(alias, call_id) is not None
 
 
 def _id_unless_key(given: Any, key: Any) -> UUID | None:

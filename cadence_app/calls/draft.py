@@ -10,7 +10,7 @@ from cadence_app.calls import keys
 from cadence_app.calls.loop_guard import lineage
 from cadence_app.calls.value import Delay
 from cadence_app.celeryapp import payload, registry, routing
-from cadence_app.core import clock, validation
+from cadence_app.core import clock, tenants, validation
 from cadence_app.core.conf import conf
 from cadence_app.core.errors import InvalidCall
 from cadence_app.models.states import Lane, State
@@ -85,6 +85,7 @@ class Drafter:
             backoff=min(validation.duration("backoff", delay.backoff), clock.LATEST // 2),
             parent_id=parent_id,
             trail=trail,
+            tenant=tenants.nobody(),
             trace=tracing.capture() if conf().tracing else None,
         )
         # Consecutive calls often share these values too, so the last of each is remembered.
@@ -111,12 +112,14 @@ class Drafter:
             new["owner"], new["name"] = _, key = delay.owned
         if self.max_wait is not None and (key is None or delay.on_conflict != "replace"):
             raise InvalidCall('max_wait needs a key, or a name, and on_conflict="replace".')
+        if self.captures:
+            new["context"], new["tenant"] = context.capture(), tenants.current()
         if key is not None:
-            new["slot"] = keys.slot(key, new["owner"])
+            # The gateway's calls carry no context, and their keys are the whole project's.
+            tenant = new["tenant"] if self.captures else None
+            new["slot"] = keys.slot(key, new["owner"], tenant=tenant)
         if self.route is None:
             new["queue"] = self._queue(args, kwargs)
-        if self.captures:
-            new["context"] = context.capture()
         if self.refusal:
             new |= transitions.finished(REFUSED, self.now) | {"reason": self.refusal}
         return new

@@ -6,7 +6,7 @@ from typing import Any
 from django.core import checks
 
 from cadence_app.core import conf
-from cadence_app.propagation.context import carrier
+from cadence_app.core.carriers import carrier
 
 
 @checks.register()

@@ -10,7 +10,8 @@ MICROSECOND = timedelta(microseconds=1)
 
 
 def span(value: timedelta) -> int:
-    return value // MICROSECOND
+    # The base class does the arithmetic, as a subclass such as pendulum's may get it wrong.
+    return timedelta.__floordiv__(value, MICROSECOND)
 
 
 def instant(value: datetime) -> int:
@@ -18,7 +19,7 @@ def instant(value: datetime) -> int:
 
     A naive value is local time, as under `USE_TZ = False`.
     """
-    return ((value if value.tzinfo else value.astimezone()) - EPOCH) // MICROSECOND
+    return datetime.__sub__(value if value.tzinfo else value.astimezone(), EPOCH) // MICROSECOND
 
 
 def now() -> int:

@@ -15,6 +15,7 @@ from django.dispatch import receiver
 from cadence_app.core.clock import span
 
 ONE_SECOND = timedelta(seconds=1)
+SCHEMA_CARRIER = "cadence_app.propagation.django_tenants.Schema"
 CENTURY = timedelta(days=36_500)
 
 
@@ -72,6 +73,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "SHUTDOWN_GRACE": (_duration, "a timedelta of a second or more, such as timedelta(seconds=10)"),
     "MAX_SPAWNED": (_count, "a number of threads, such as 32"),
     "CONTEXT": (_carriers, 'a dict of names and dotted paths, {"tenant": "shop.tenants.current"}'),
+    "TENANT": (_name, 'the name of an entry of CONTEXT, such as "tenant"'),
     "TRACING": (lambda value: isinstance(value, bool), "True or False"),
     "QUEUE": (_name, "a queue name"),
     # The key has SECRET in its name, so that Django's error reports mask its URLs.
@@ -81,6 +83,10 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
         'a list of aliases from DATABASES, such as ["default"]',
     ),
 }
+
+
+def uses_django_tenants() -> bool:
+    return any(app.partition(".")[0] == "django_tenants" for app in settings.INSTALLED_APPS)
 
 
 def mistakes() -> Iterator[tuple[str, str]]:
@@ -98,6 +104,12 @@ def mistakes() -> Iterator[tuple[str, str]]:
             # The gateway's URLs hold passwords, so they are never shown.
             shown = "malformed" if key == "GATEWAY_SECRETS" else repr(value)
             yield f"CADENCE[{key!r}] is {shown}.", f"Make it {RULES[key][1]}."
+    tenant, context = given.get("TENANT"), given.get("CONTEXT", {})
+    if _name(tenant) and _carriers(context) and not context.get(tenant):
+        yield (
+            f"CADENCE['TENANT'] is {tenant!r}, which CADENCE['CONTEXT'] does not carry.",
+            f'Add "{tenant}" to CONTEXT, with the path of what holds the current tenant.',
+        )
     region, regions = given.get("REGION", 0), given.get("REGIONS")
     if isinstance(regions, list | tuple) and region not in regions:
         yield (
@@ -123,6 +135,8 @@ class Conf:
     shutdown_grace: int
     max_spawned: int
     context: Mapping[str, str | None]
+    #: The entry of `context` that names the tenant, if the project has tenants.
+    tenant: str | None
     tracing: bool
     queue: str | None
     databases: tuple[str, ...] | None
@@ -158,6 +172,9 @@ def conf() -> Conf:
         raise ImproperlyConfigured(" ".join(mistake))
     given = getattr(settings, "CADENCE", {})
     region = given.get("REGION", 0)
+    context, tenant = given.get("CONTEXT", {}), given.get("TENANT")
+    if tenant is None and uses_django_tenants():
+        context, tenant = {"schema": SCHEMA_CARRIER, **context}, "schema"
     return Conf(
         discreteness=span(given.get("DISCRETENESS", timedelta(seconds=5))),
         lease=span(given.get("LEASE", timedelta(seconds=30))),
@@ -169,7 +186,8 @@ def conf() -> Conf:
         max_ahead=given.get("MAX_AHEAD", 5000),
         shutdown_grace=span(given.get("SHUTDOWN_GRACE", timedelta(seconds=10))),
         max_spawned=given.get("MAX_SPAWNED", 32),
-        context=given.get("CONTEXT", {}),
+        context=context,
+        tenant=tenant,
         tracing=given.get("TRACING", False),
         queue=given.get("QUEUE"),
         databases=tuple(given["DATABASES"]) if "DATABASES" in given else None,

@@ -17,7 +17,7 @@ from cadence_app.models.fields import (
     keep_case_insensitive_lookups,
 )
 from cadence_app.models.indexes import SparseIndex, SparseUnique
-from cadence_app.models.querysets import CallQuerySet
+from cadence_app.models.querysets import CallManager
 from cadence_app.models.states import Lane, State
 from cadence_app.models.unsuccessful import UnsuccessfulIndex
 
@@ -36,6 +36,7 @@ class StoredSignature(models.Model):
     options = models.TextField(null=True, help_text="The signature's options, in Celery's JSON.")
     remote = models.BooleanField(default=False)
     context = models.TextField(null=True, help_text="Values carried to the run, in JSON.")
+    tenant = ExactCharField(max_length=MAX_NAME, null=True, help_text="The tenant that stored it.")
 
     class Meta:
         abstract = True
@@ -104,7 +105,7 @@ class DelayedCall(StoredSignature):
     occurs_at = InstantField(null=True, help_text="Its time in that schedule, even on a retry.")
     trace = models.TextField(null=True, help_text="The span that armed it, as W3C's traceparent.")
 
-    objects = CallQuerySet.as_manager()
+    objects = CallManager()
 
     #: On the result of `delay()`, this is False if a call that waited under the key was reused.
     created = False

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from django.db import models
 from django.db.models.sql import Query
 
-from cadence_app.core import clock, validation
+from cadence_app.core import clock, tenants, validation
 from cadence_app.models.states import Lane, ScheduleState
 
 # This is the one import of a higher layer. It is lazy because storage imports the models.
@@ -29,7 +29,7 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
 
     def waiting(self) -> Self:
         """Return the calls that are pending or sent."""
-        return self.filter(lane=Lane.WAITING)
+        return self.filter(lane__lte=Lane.WAITING)
 
     def cancel(self) -> int:
         """Cancel the waiting calls and count them. Running ones will not be retried."""
@@ -82,3 +82,15 @@ class ScheduleQuerySet(models.QuerySet["Schedule"]):
     for _method in (pause, resume, unschedule):
         _method.alters_data = True  # type: ignore[attr-defined]
     del _method
+
+
+class TenantManager[M: models.Model](models.Manager[M]):
+    """While a tenant is current, it holds only that tenant's rows."""
+
+    def get_queryset(self) -> models.QuerySet[M]:
+        rows, visible = super().get_queryset(), tenants.visible()
+        return rows.filter(visible) if visible else rows
+
+
+CallManager = TenantManager.from_queryset(CallQuerySet)
+ScheduleManager = TenantManager.from_queryset(ScheduleQuerySet)

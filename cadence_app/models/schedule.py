@@ -20,7 +20,7 @@ from cadence_app.models.fields import (
     keep_case_insensitive_lookups,
 )
 from cadence_app.models.indexes import SparseIndex
-from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
+from cadence_app.models.querysets import CallQuerySet, ScheduleManager, ScheduleQuerySet
 from cadence_app.models.states import Missed, Overlap, ScheduleState
 
 
@@ -64,7 +64,7 @@ class Schedule(StoredSignature):
     declared_at = InstantField(null=True, help_text="When the process that wrote it started.")
     seen_at = InstantField(null=True, help_text="When a sweep last found it in its own code.")
 
-    objects = ScheduleQuerySet.as_manager()
+    objects = ScheduleManager()
 
     #: On the result of `schedule()`, this is False if one was already in force under the key.
     created = False

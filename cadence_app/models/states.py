@@ -18,7 +18,8 @@ class State(models.TextChoices):
 class Lane(models.IntegerChoices):
     """Whether an unfinished call is waiting or running.
 
-    A key has room for one call in each lane.
+    A key has room for one call in each lane. The lanes below `WAITING` are for retries that wait
+    beside the next round that they have armed, so a call is waiting if its lane is at most that.
     """
 
     WAITING = 1

@@ -10,21 +10,22 @@ from typing import Any
 
 from django.db import transaction
 
-from cadence_app.models import DelayedCall, Schedule
+from cadence_app.models import Schedule
 from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
 from cadence_app.storage import cancels, transitions
+from cadence_app.storage.selection import whole_table
 
 
 def cancel_after_commit(owner_alias: str, calls: CallQuerySet) -> None:
     """Cancel the calls once the owner's transaction commits, unless they are armed again first."""
     live = list(calls.filter(transitions.IS_LIVE).values_list("pk", "armings"))
-    transaction.on_commit(partial(_cancel_unchanged, calls.db, live), owner_alias, robust=True)
+    transaction.on_commit(partial(_cancel_unchanged, calls, live), owner_alias, robust=True)
 
 
-def _cancel_unchanged(alias: str, live: Sequence[tuple[Any, int]]) -> None:
+def _cancel_unchanged(calls: CallQuerySet, live: Sequence[tuple[Any, int]]) -> None:
     for armings in {count for _, count in live}:
         ids = [pk for pk, count in live if count == armings]
-        cancels.every(DelayedCall.objects.using(alias).filter(pk__in=ids, armings=armings))
+        cancels.every(whole_table(calls).filter(pk__in=ids, armings=armings))
 
 
 def unschedule_after_commit(owner_alias: str, schedules: ScheduleQuerySet) -> None:

@@ -11,9 +11,10 @@ from django.dispatch import receiver
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import DelayedCall, Schedule
 from cadence_app.owners.after_commit import cancel_after_commit, unschedule_after_commit
+from cadence_app.owners.database import calls_alias
 from cadence_app.owners.delays import Delays
-from cadence_app.owners.identity import calls_alias, owner_name, owning_model
 from cadence_app.storage import cancels
+from cadence_app.storage.owner_names import names_of, owning_models
 
 #: This many names are within every database's limit on parameters.
 OWNERS_PER_STATEMENT = 900
@@ -37,7 +38,8 @@ def _on_new_model(sender: type[models.Model], **_: Any) -> None:
     # A migration's models are left out, as Cadence's table may not exist yet.
     if issubclass(sender, HasDelays) and sender.__module__ != "__fake__":
         # Deleting a subclass's instance sends its parent's signals too, unless the parent is kept.
-        _connect_signals(owning_model(sender))
+        for model in owning_models(sender):
+            _connect_signals(model)
     elif sender._meta.proxy and sender._meta.concrete_model in _connected:
         _connect_signals(sender)
 
@@ -68,7 +70,7 @@ def _remember_owner(
     sender: type[models.Model], instance: models.Model, using: str, **_: Any
 ) -> None:
     require_writable("delete an owner of calls")
-    _being_deleted(sender, using)[calls_alias(instance, using)].append(owner_name(instance, using))
+    _being_deleted(sender, using)[calls_alias(instance, using)] += names_of(instance, using)
 
 
 def _end_calls_and_schedules(sender: type[models.Model], using: str, **_: Any) -> None:

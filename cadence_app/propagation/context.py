@@ -1,52 +1,15 @@
 """The values of `CADENCE["CONTEXT"]`, such as a tenant."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import Context, ContextVar
-from functools import cache
-from typing import Any, Protocol
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.utils.module_loading import import_string
 
 from cadence_app.celeryapp import payload
+from cadence_app.core import tenants
+from cadence_app.core.carriers import carrier
 from cadence_app.core.conf import conf
-
-
-class Carrier(Protocol):
-    def capture(self) -> Any:
-        """Return a value that Celery's JSON can hold, or None if there is nothing to carry."""
-
-    def restore(self, value: Any) -> AbstractContextManager[Any]:
-        """Return a context manager in which the value is set, or is unset if it is None."""
-
-
-class Variable:
-    def __init__(self, variable: ContextVar[Any]) -> None:
-        self.variable = variable
-
-    def capture(self) -> Any:
-        try:
-            return self.variable.get()
-        except LookupError:
-            return None
-
-    @contextmanager
-    def restore(self, value: Any) -> Iterator[None]:
-        # In an empty context the variable has its default.
-        with self.variable.set(Context().run(self.capture) if value is None else value):
-            yield
-
-
-@cache
-def carrier(path: str) -> Carrier:
-    found = import_string(path)
-    if isinstance(found, ContextVar):
-        return Variable(found)
-    made: Carrier = found() if isinstance(found, type) else found
-    if not all(callable(getattr(made, name, None)) for name in ("capture", "restore")):
-        raise ImproperlyConfigured(f"{path} is no ContextVar, and lacks capture() or restore().")
-    return made
 
 
 def capture() -> str | None:
@@ -75,3 +38,17 @@ def restore(texts: set[str | None], stack: ExitStack) -> None:
         # this one.
         if path:
             stack.enter_context(carrier(path).restore(values.get(name)))
+
+
+def is_current_tenants(row: Mapping[str, Any]) -> bool:
+    """Return whether a stored row, given its `tenant` and `context`, is the current tenant's."""
+    return same_tenant({"tenant": tenants.current(), "context": capture()}, row)
+
+
+def same_tenant(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Return whether a stored row may be of a new row's tenant, as `tenants.visible` decides."""
+    if old["tenant"] is not None:
+        return bool(old["tenant"] == new["tenant"])
+    ours, theirs = (payload.decode(row["context"] or "{}") for row in (new, old))
+    entries = tenants.entries_among(ours)
+    return all(theirs[name] == ours.get(name) for name in entries if name in theirs)

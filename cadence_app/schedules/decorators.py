@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from celery import Task
 
 from cadence_app.calls import keys
-from cadence_app.core import validation
+from cadence_app.core import tenants, validation
 from cadence_app.core.conf import RULES
 from cadence_app.core.errors import InvalidCall
 from cadence_app.dispatch.scheduler import declared
@@ -46,7 +46,9 @@ class Declaration(NamedTuple):
         key = self.key or self.task.name
         identity = Identity(keys.slot(key, str(rank), b"declared"), key)
         signature = self.task.signature(self.args, self.kwargs)
-        return draft(signature, identity, self.terms)._replace(region=rank, context=None)
+        return draft(signature, identity, self.terms)._replace(
+            region=rank, context=None, tenant=tenants.nobody()
+        )
 
 
 def periodic[T](

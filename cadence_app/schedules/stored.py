@@ -1,15 +1,18 @@
 """The caller's side of a stored schedule."""
 
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 from asgiref.sync import sync_to_async
 from celery.canvas import Signature
 from django.db import IntegrityError, connections
+from django.db.models import Q
 
 from cadence_app.calls import keys
-from cadence_app.core import validation
+from cadence_app.core import tenants, validation
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import Schedule
+from cadence_app.propagation import context
 from cadence_app.schedules.terms import (
     Identity,
     MissedPolicy,
@@ -40,7 +43,8 @@ def schedule(
     be stored as given.
     """
     require_writable("store a schedule")
-    return put(alias_for(using), draft(signature, identity(key), check(missed, overlap, **terms)))
+    alias = alias_for(using)
+    return put(alias, draft(signature, identity(alias, key), check(missed, overlap, **terms)))
 
 
 def unschedule(key: str, *, using: str | None = None) -> bool:
@@ -48,13 +52,28 @@ def unschedule(key: str, *, using: str | None = None) -> bool:
 
     Return False if no schedule was in force under the key.
     """
-    return bool(Schedule.objects.using(alias_for(using)).filter(pk=identity(key).id).unschedule())
+    alias = alias_for(using)
+    return bool(Schedule.objects.using(alias).filter(pk=identity(alias, key).id).unschedule())
 
 
-def identity(key: Any, owner: str | None = None) -> Identity:
-    digest = keys.slot(key, owner, b"schedule")
-    text = validation.name("key", key)
-    return Identity(digest, text) if owner is None else Identity(digest, None, owner, text)
+def identity(alias: str, key: Any, owners: Sequence[str] = ()) -> Identity:
+    """Return the id and names of the current tenant's schedule, whether it is stored or not.
+
+    One that is in force keeps its id, though its owner was renamed or it was stored before tenants
+    were told apart. `owners` are the names of one instance, the first being its own.
+    """
+    tenant, owner = tenants.current(), next(iter(owners), None)
+    digest, text = keys.slot(key, owner, b"schedule", tenant), validation.name("key", key)
+    if owner is None:
+        own, stored = Identity(digest, text), Q(pk=keys.slot(key, None, b"schedule"))
+    else:
+        own, stored = Identity(digest, None, owner, text), Q(owner__in=owners, name=text)
+    if owner is not None or tenant is not None:
+        in_force = Schedule.objects.using(alias).in_force().filter(stored)
+        for row in in_force.values("id", "owner", "tenant", "context"):
+            if tenant is None or context.is_current_tenants(row):
+                return own._replace(id=row["id"].hex, owner=row["owner"])
+    return own
 
 
 def put(alias: str, new: ScheduleRow, always: bool = False) -> Schedule:

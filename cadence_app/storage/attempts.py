@@ -4,15 +4,14 @@ import json
 import random
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from django.db import OperationalError, connections
 
 from cadence_app.core import clock, events
 from cadence_app.models.call import DelayedCall
-from cadence_app.models.states import State
+from cadence_app.models.states import Lane, State
 from cadence_app.signals import Outcome
-from cadence_app.storage import schedule_rows, statements, transitions
+from cadence_app.storage import rounds, schedule_rows, statements, transitions
 from cadence_app.storage.backends import Connection, get_backend, project_alias
 
 LONGEST_WAIT = 3600 * clock.SECOND
@@ -77,34 +76,34 @@ def record_attempt(
             return None
         now, reason = clock.now(), storable(result.reason, MAX_REASON)
         traceback = result.traceback and storable(result.traceback, MAX_TRACEBACK)
-        blameless = call.shared and result.whole_run and result.state != State.DONE
         counted = result.state in (State.PENDING, State.FAILED) and result.due is None
-        failures = call.failures + (counted and not blameless)
-        state = State.PENDING if blameless else result.state
+        # When a whole batch ends for good, one call may be the cause, so each is tried alone first.
+        isolate = call.shared and result.whole_run and result.state in (State.FAILED, State.REFUSED)
+        failures = call.failures + (counted or isolate)
+        state = State.PENDING if isolate and failures < call.max_attempts else result.state
         retry_at = result.due or now + _wait(call.backoff, failures, result.longest_wait)
-        if state == State.PENDING and (
-            call.halted
-            or (counted and failures >= call.max_attempts)
-            or (call.slot and _superseded(connection, call.slot))
-            or (
-                call.schedule_id
-                and schedule_rows.next_is_due_by(connection, call.schedule_id.hex, retry_at)
-            )
-        ):
-            state = State.FAILED
+        lane = None
+        if state == State.PENDING and not (counted and failures >= call.max_attempts):
+            lane = _lane_for_retry(connection, call, retry_at)
+        # A call is cancelled here only if its task was never called, which is no attempt.
+        attempt = call.attempt - (state == State.CANCELLED)
+        history = _history(call, now, reason) if attempt == call.attempt else call.history
         values = {"ids": [call_id], "version": call.version, "halted": call.halted}
-        values |= {"wake_at": clock.instant(call.wake_at), "history": _history(call, now, reason)}
+        values |= {"wake_at": clock.instant(call.wake_at), "history": history}
         values |= {"reason": reason, "traceback": traceback, "failures": failures}
         due = None
-        if state == State.PENDING:
+        if lane is not None:
             due = retry_at
-            changed = _for_next_attempt(call, result, blameless)
-            written = statements.retry(using, due=due, **values, **changed)
+            retry = statements.retry if lane == Lane.WAITING else statements.retry_in_lane
+            written = retry(using, due=due, lane=lane, **values, **_for_next_attempt(call, result))
         else:
-            if state == State.REFUSED and call.schedule_id:
+            state = State.FAILED if state == State.PENDING else state
+            if state in (State.REFUSED, State.CANCELLED) and call.schedule_id:
                 # The schedule ends first, because on MongoDB a crash can come between the writes.
-                schedule_rows.refuse(connection, call.schedule_id.hex, call.id.hex, reason)
-            written = statements.give_up(using, state=state.value, now=now, **values)
+                why = f"Refused: {reason}" if state == State.REFUSED else reason
+                schedule_rows.end_for_call(connection, call.schedule_id.hex, call.id.hex, why)
+            values |= {"state": state.value, "now": now, "attempt": attempt}
+            written = statements.give_up(using, **values)
         if not written:
             raise OperationalError("The call changed while its attempt was being recorded.")
     slot, recurs = str(call.slot) if call.slot else None, call.schedule_id is not None
@@ -114,7 +113,7 @@ def record_attempt(
         task=call.task,
         using=project_alias(using),
         due_at=call.due_at,
-        attempt=call.attempt,
+        attempt=attempt,
         lateness=call.started_at - call.due_at,
         duration=clock.to_datetime(now) - call.started_at,
         reason=reason,
@@ -123,15 +122,21 @@ def record_attempt(
     return RecordedAttempt(state, slot, due, recurs, outcome, traceback)
 
 
-def _superseded(connection: Connection, slot: UUID) -> bool:
-    """Return whether a newer call waits under the same key."""
-    get_backend(connection).hold_keys(connection, [slot.hex], wait=False)
-    return DelayedCall.objects.using(connection.alias).waiting().filter(slot=slot).exists()
+def _lane_for_retry(connection: Connection, call: DelayedCall, retry_at: int) -> int | None:
+    """Return the lane of a retry, or None if the call was cancelled or another takes its place."""
+    if call.halted:
+        return None
+    if call.slot is None:
+        return Lane.WAITING
+    if call.schedule_id and schedule_rows.next_is_due_by(connection, call.slot.hex, retry_at):
+        return None
+    get_backend(connection).hold_keys(connection, [call.slot.hex], wait=False)
+    return rounds.lane_for(connection.alias, call.slot)
 
 
-def _for_next_attempt(call: DelayedCall, result: AttemptResult, blameless: bool) -> dict[str, Any]:
+def _for_next_attempt(call: DelayedCall, result: AttemptResult) -> dict[str, Any]:
     """Return the columns that change for the next attempt. None leaves a column as it is."""
-    columns = dict.fromkeys(transitions.RETRIED) | ({} if blameless else dict(result.columns))
+    columns = dict.fromkeys(transitions.RETRIED) | dict(result.columns)
     if result.options:
         merged = json.loads(call.options or "{}") | json.loads(result.options)
         columns["options"] = json.dumps(merged)
@@ -145,12 +150,10 @@ def _wait(backoff: Any, failures: int, longest: int) -> int:
     """
     first = clock.span(backoff)
     if longest == LONGEST_WAIT:
-        # A backoff of more than an hour is deliberate, so it raises the cap.
-        longest = max(longest, first)
-    doubled = first << min(max(failures - 1, 0), 40)
-    if doubled * 1.25 <= longest:
-        return int(doubled * random.uniform(1, 1.25))
-    return int(random.uniform(min(doubled, max(first, 0.8 * longest), longest), longest))
+        # A backoff near or over an hour is deliberate, so it raises the cap, with room to spread.
+        longest = max(longest, int(first * 1.25))
+    shortest = min(first << min(max(failures - 1, 0), 40), longest / 1.25)
+    return round(shortest * random.uniform(1, 1.25))
 
 
 def _history(call: DelayedCall, now: int, reason: str) -> str:

@@ -11,7 +11,7 @@ from cadence_app.models.states import State
 from cadence_app.storage import on_commit, statements
 from cadence_app.storage.backends import get_backend, project_alias
 from cadence_app.storage.compiled import Row, Update
-from cadence_app.storage.selection import Calls
+from cadence_app.storage.selection import Calls, whole_table
 
 KIND = State.CANCELLED.value
 PAGE = 50_000
@@ -42,7 +42,7 @@ def every(calls: Calls) -> int:
     connection, now = connections[calls.db], clock.now()
     if not events.has_listeners(KIND):
         return get_backend(connection).cancel(calls, now)
-    cancelled = calls.model.objects.using(calls.db).filter(finished_at=now, state=KIND)
+    cancelled = whole_table(calls).filter(finished_at=now, state=KIND)
     # If a test has stopped the clock, earlier cancels have the same instant.
     earlier = set(cancelled.values_list("pk", flat=True))
     if count := get_backend(connection).cancel(calls, now):

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from django.db import Error, connections
 
 from cadence_app import runtime
+from cadence_app.core import tenants
 from cadence_app.core.forks import register_at_fork
 from cadence_app.storage.backends import Connection, get_backend
 
@@ -26,16 +27,16 @@ _inherited: list[Connection] = []
 
 @contextmanager
 def internal_connection(alias: str) -> Iterator[str]:
-    """Yield the alias to use in place of `alias` within the block."""
+    """Yield the alias to use in place of `alias`. Within the block no tenant's rows are hidden."""
     if not in_worker.is_set() and runtime.current().can_use_djangos_connection(alias):
-        with get_backend(connections[alias]).errors():
+        with tenants.all_tenants.set(True), get_backend(connections[alias]).errors():
             yield alias
         return
     with _lock:
         connection = _open.get(alias) or _open.setdefault(alias, _connect(alias))
         connections[connection.alias] = connection
         try:
-            with get_backend(connection).errors():
+            with tenants.all_tenants.set(True), get_backend(connection).errors():
                 yield connection.alias
         except Error:
             # The connection is closed even if it still answers, because after a failover it may

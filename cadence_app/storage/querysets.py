@@ -5,14 +5,16 @@ from contextlib import suppress
 from functools import partial
 from itertools import batched
 from typing import Any
+from uuid import UUID
 
 from django.db import IntegrityError, connections, router, transaction
 from django.db.models import QuerySet
 
 from cadence_app.core import clock
 from cadence_app.core.readonly import require_writable
-from cadence_app.storage import cancels, on_commit, schedule_rows, statements, transitions
+from cadence_app.storage import cancels, on_commit, rounds, schedule_rows, statements, transitions
 from cadence_app.storage.backends import BACKENDS, Connection, get_backend
+from cadence_app.storage.compiled import dashed
 from cadence_app.storage.schedule_rows import ScheduleRow
 from cadence_app.storage.selection import Calls, require_supported, rows_to_update
 
@@ -65,7 +67,15 @@ def _replay(calls: Calls) -> int:
         for some in batched(newest.values(), REPLAY_BATCH):
             ids, slots = zip(*some, strict=True)
             get_backend(connection).hold_keys(connection, list(filter(None, slots)))
-            count += len(statements.replay(calls.db, now=now, ids=ids))
+            replayed = {row[0] for row in statements.replay(calls.db, now=now, ids=ids)}
+            count += len(replayed)
+            for pk, slot in some:
+                if (
+                    slot
+                    and dashed(pk) not in replayed
+                    and (lane := rounds.lane_for(calls.db, UUID(slot))) is not None
+                ):
+                    count += len(statements.replay_in_lane(calls.db, now=now, lane=lane, ids=[pk]))
     return count
 
 

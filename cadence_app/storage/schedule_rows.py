@@ -57,6 +57,7 @@ class ScheduleRow(NamedTuple):
     overdue_given: bool
     max_attempts: int
     backoff: int
+    tenant: str | None
     # The schedule's status.
     created_at: int
     context: str | None = None
@@ -277,14 +278,14 @@ def next_is_due_by(connection: Connection, schedule_id: str, retry_at: int) -> b
     return False
 
 
-def refuse(connection: Connection, schedule_id: str, call_id: str, reason: str) -> None:
-    """End a stored schedule whose target refused, unless it has had new values since."""
+def end_for_call(connection: Connection, schedule_id: str, call_id: str, reason: str) -> None:
+    """End a stored schedule whose call refused or lost its owner, unless it has new values."""
 
     def should_end(row: ScheduleRow) -> bool:
         return row.last_id == call_id and row.state != ENDED and row.declared_at is None
 
     def end(connection: Connection, rows: list[ScheduleRow]) -> list[ScheduleRow]:
-        ended = [row.ended(clock.now(), f"Refused: {reason}") for row in rows if should_end(row)]
+        ended = [row.ended(clock.now(), reason) for row in rows if should_end(row)]
         write(connection, ended, STATUS_COLUMNS)
         return rows
 

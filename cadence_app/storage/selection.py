@@ -47,9 +47,13 @@ def _nodes(node: Any) -> Iterator[Any]:
             yield from _nodes(part)
 
 
+def whole_table(calls: Calls) -> Calls:
+    """Return every row in the queryset's database, whichever tenant is current by now."""
+    return type(calls)(calls.model, using=calls.db)
+
+
 def with_ids(calls: Calls, ids: Any) -> Calls:
-    chosen: Calls = calls.model.objects.using(calls.db).filter(pk__in=ids)
-    return chosen
+    return whole_table(calls).filter(pk__in=ids)
 
 
 def rows_to_update(change: Change, calls: Calls) -> Calls:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from django.db import connections
 from django.db.models import Case, When
 
-from cadence_app.models.states import State
+from cadence_app.models.states import Lane, State
 from cadence_app.storage import transitions as rules
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.compiled import Among, IdText, Param, Update
@@ -46,6 +46,8 @@ class Started(NamedTuple):
     occurs_at: int | None
     context: str | None
     trace: str | None
+    owner: str | None
+    armings: int
     #: The payload is read only if the message does not carry the arguments.
     payload: str | None = None
 
@@ -88,9 +90,12 @@ cancel_slots = Update(
 expire = Update(lambda at, slots: rules.expire(at).only(Among(slots, "slot")))
 reschedule_id = Update(lambda due, ids: rules.reschedule(due).only(Among(ids)), returning=["state"])
 reschedule_slot = Update(
-    lambda due, slot: rules.reschedule(due).only(slot=slot), returning=[ID], one_row=True
+    lambda due, slot: rules.reschedule(due).only(slot=slot, lane=Lane.WAITING),
+    returning=[ID],
+    one_row=True,
 )
-replay = Update(lambda now, ids: rules.replay(now).only(Among(ids)), returning=["attempt"])
+replay = Update(lambda now, ids: rules.replay(now).only(Among(ids)), returning=[ID])
+replay_in_lane = Update(lambda now, lane, ids: rules.replay(now, lane).only(Among(ids)))
 
 # The sweep's side. These, and the worker's, never wait for a caller's open transaction.
 
@@ -181,6 +186,9 @@ finish = Update(
 )
 give_up = Update(lambda ids: rules.give_up(Param).only(Among(ids)), skip_locked=True)
 retry = Update(lambda ids: rules.retry(Param).only(Among(ids)), skip_locked=True)
+retry_in_lane = Update(
+    lambda lane, ids: rules.retry(Param, lane).only(Among(ids)), skip_locked=True
+)
 
 
 def delete_finished(using: str, before: int, limit: int) -> int:

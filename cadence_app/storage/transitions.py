@@ -19,9 +19,11 @@ from cadence_app.models.states import REPLAYABLE, Lane, State
 
 INTEGER: Any = BigIntegerField()
 NO_LIMIT = Value(2**62, output_field=INTEGER)
-IS_WAITING = Q(lane=Lane.WAITING)
+IS_WAITING = Q(lane__lte=Lane.WAITING)
+#: The one waiting call under a key that a newer call replaces. See `Lane`.
+IS_REPLACEABLE = Q(lane=Lane.WAITING)
 IS_RUNNING = Q(lane=Lane.RUNNING)
-IS_LIVE = Q(lane__gte=Lane.WAITING)
+IS_LIVE = Q(lane__lte=Lane.RUNNING)
 NEXT_VERSION = F("version") + 1
 UNTRIED = {"attempt": 0, "failures": 0, "retries": 0, "bounces": 0, "halted": False}
 
@@ -61,11 +63,17 @@ def _pending(due: Any) -> dict[str, Any]:
     """
     return {
         "state": State.PENDING,
-        "lane": Lane.WAITING,
         "version": NEXT_VERSION,
         "due_at": due,
         "wake_at": due,
     }
+
+
+def _into_lane(change: Change, lane: Any) -> Change:
+    """Make a call wait in a lane that is known to be free, or else in its key's own if that is."""
+    if lane is None:
+        return Change(change.where, change.set | {"lane": Lane.WAITING}, free_lane=Lane.WAITING)
+    return Change(change.where, change.set | {"lane": lane})
 
 
 def finished(state: Any, now: Any) -> dict[str, Any]:
@@ -94,7 +102,7 @@ def replace(new: Callable[[str], Any]) -> Change:
     due = Least(new("due_at"), limit_or_now, output_field=INTEGER)
     columns = {name: new(name) for name in REPLACED}
     fresh = {"armed_at": armed_at, "started_at": None, "reason": None, "traceback": None}
-    return Change(IS_WAITING, columns | fresh | UNTRIED | _pending(due) | keep(new).set)
+    return Change(IS_REPLACEABLE, columns | fresh | UNTRIED | _pending(due) | keep(new).set)
 
 
 def keep(new: Callable[[str], Any]) -> Change:
@@ -102,7 +110,7 @@ def keep(new: Callable[[str], Any]) -> Change:
 
     The write locks the call until the caller commits, so it cannot run on old data.
     """
-    return Change(IS_WAITING, {"armings": F("armings") + 1})
+    return Change(IS_REPLACEABLE, {"armings": F("armings") + 1})
 
 
 def keep_until() -> Case:
@@ -139,11 +147,11 @@ def expire(at: Any) -> Change:
     return Change(IS_LIVE, {"expires_at": at})
 
 
-def replay(now: Any) -> Change:
+def replay(now: Any, lane: Any = None) -> Change:
     unexpired = Q(expires_at__isnull=True) | Q(expires_at__gte=now)
     cleared = {"finished_at": None, "reason": None}
     columns = _pending(now) | UNTRIED | cleared
-    return Change(Q(state__in=REPLAYABLE) & unexpired, columns, free_lane=Lane.WAITING)
+    return _into_lane(Change(Q(state__in=REPLAYABLE) & unexpired, columns), lane)
 
 
 # The sweep's side.
@@ -255,9 +263,9 @@ def _ended(given: Callable[[str], Any], columns: dict[str, Any]) -> Change:
 
 
 def give_up(given: Callable[[str], Any]) -> Change:
-    return _ended(given, finished(given("state"), given("now")))
+    return _ended(given, finished(given("state"), given("now")) | {"attempt": given("attempt")})
 
 
-def retry(given: Callable[[str], Any]) -> Change:
+def retry(given: Callable[[str], Any], lane: Any = None) -> Change:
     changed = {name: Coalesce(given(name), name, output_field=INTEGER) for name in RETRIED}
-    return _ended(given, _pending(given("due")) | changed)._replace(free_lane=Lane.WAITING)
+    return _into_lane(_ended(given, _pending(given("due")) | changed), lane)

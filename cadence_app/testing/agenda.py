@@ -35,12 +35,12 @@ def first_waking() -> int:
 def _wakings(alias: str) -> Iterator[int]:
     for region in conf().regions:
         live = {"region": region, "wake_at__lte": clock.LATEST}
-        calls = DelayedCall.objects.using(alias).filter(**live).values_list("wake_at")
+        calls = DelayedCall._base_manager.using(alias).filter(**live).values_list("wake_at")
         # The few sent and running calls are sorted. The many pending ones are read by their index.
         for states in ([State.PENDING], [State.SENT, State.RUNNING]):
             first = calls.filter(state__in=states).order_by("wake_at")[:1]
             yield from (clock.instant(moment) for (moment,) in first)
-        schedules = Schedule.objects.using(alias).filter(**live)
+        schedules = Schedule._base_manager.using(alias).filter(**live)
         wake, due = schedules.aggregate(Min("wake_at"), Min("next_at")).values()
         if due and clock.instant(due) <= clock.now() < clock.instant(wake):
             # A schedule waits for its last call, and until it wakes a sweep would not look at it.
@@ -52,7 +52,7 @@ def send_what_is_near() -> int:
     """Do only the sending of a sweep, which is all that most moments need, and count the calls."""
     count, until = 0, runtime.current().horizon(clock.now())
     for alias, region in product(databases.aliases(), conf().regions):
-        due = Schedule.objects.using(alias).filter(region=region, wake_at__lte=until)
+        due = Schedule._base_manager.using(alias).filter(region=region, wake_at__lte=until)
         if ids := [pk.hex for pk in due.values_list("pk", flat=True)]:
             advance(alias, ids, until)
         sent = BATCH
@@ -78,7 +78,11 @@ def in_due_order(messages: list[Message]) -> list[Message]:
     calls = []
     for alias, by_id in by_alias.items():
         for some in batched(by_id, IDS):
-            rows = DelayedCall.objects.using(alias).filter(pk__in=some).values_list("due_at", "pk")
+            rows = (
+                DelayedCall._base_manager.using(alias)
+                .filter(pk__in=some)
+                .values_list("due_at", "pk")
+            )
             calls += [(due, pk, alias) for due, pk in rows]
     ordered = [message for _, pk, alias in sorted(calls) for message in by_alias[alias][pk]]
     return list(dict.fromkeys([*ordered, *messages]))

@@ -11,7 +11,7 @@ from kombu.utils import json
 
 from cadence_app.celeryapp import payload, registry
 from cadence_app.models.call import StoredSignature
-from cadence_app.owners.identity import owner_name
+from cadence_app.storage.owner_names import names_of
 from cadence_app.testing import tables
 
 __unittest = __tracebackhide__ = True
@@ -113,7 +113,7 @@ class Matcher:
 def _owner(instance: object) -> str:
     if not isinstance(instance, models.Model):
         raise TypeError(f"owner is {instance!r:.80}. Give a model instance.")
-    return owner_name(instance, router.db_for_write(type(instance), instance=instance))
+    return names_of(instance, router.db_for_write(type(instance), instance=instance))[0]
 
 
 def _has_arguments(row: StoredSignature, name: str, signature: Signature) -> bool:

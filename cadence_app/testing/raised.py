@@ -58,7 +58,7 @@ class ExceptionLog:
                 self.raised.append(raised)
                 by_call |= dict.fromkeys(raised.call_ids, raised)
         with suppress(Error):  # The target may have broken the test's transaction.
-            calls = DelayedCall.objects.using(alias).filter(pk__in=list(errors))
+            calls = DelayedCall._base_manager.using(alias).filter(pk__in=list(errors))
             self.attempts += [(call, by_call.get(call.pk)) for call in calls]
 
     def explain(self, error: BaseException) -> None:

@@ -21,12 +21,12 @@ class BatchedCall(CurrentCall):
         kwargs: dict[str, Any],
         own_results: dict[str, AttemptResult],
     ) -> None:
-        self._id, self._due, self.attempt = call.id, call.own_time, call.attempt
+        self._row, self.attempt = call, call.attempt
         self.args, self.kwargs, self._own_results = tuple(args), kwargs, own_results
 
     def fail(self, exc: BaseException) -> None:
         """Count an attempt against this call alone, and retry it if it has any left."""
-        self._own_results[self._id] = results.failure(exc)._replace(whole_run=False)
+        self._own_results[self._row.id] = results.failure(exc)._replace(whole_run=False)
 
     def refuse(self, reason: str = "") -> None:
         """End this call alone as `refused`."""

@@ -22,7 +22,7 @@ from cadence_app.propagation import context
 from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.statements import Started
-from cadence_app.worker import results
+from cadence_app.worker import owner_check, results
 from cadence_app.worker.batch import BatchedCall
 from cadence_app.worker.failures import record_or_defer
 from cadence_app.worker.leases import Lease, leases
@@ -48,13 +48,14 @@ class Run:
         #: Whether the task has used `retry()`, so that its own policy replaces `attempts`.
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
         self._retry: AttemptResult | None = None
+        self._batch: list[BatchedCall] = []
         self._ended = False
         self._pid = os.getpid()
         self._span: Any = None
 
     def batch(self) -> list[BatchedCall]:
         """Return the target's argument. A call that cannot be decoded fails, and is left out."""
-        batch = []
+        batch = self._batch
         for call in sorted(self.calls, key=attrgetter("due_at", "id")):
             try:
                 args, kwargs = payload.decode(call.payload)
@@ -67,12 +68,13 @@ class Run:
     def execute(self, trace: Callable[[], Any], request: dict[str, Any], batched: bool) -> Any:
         """Call the tracer and return its answer, or None if the task could not be called."""
         first = self.calls[0]
-        call = None if batched else current.CurrentCall(first.id, first.own_time, first.attempt)
+        call = None if batched else current.CurrentCall(first)
         trail = max((call.trail or "" for call in self.calls), key=len) if batched else first.trail
+        keyed = {_hex(c.slot): _hex(c.id) for c in self.calls if c.slot} if batched else {}
         leases.hold(self.lease)
         try:
             with (
-                current.running_task.set(current.RunningTask(call, self.task.name, trail)),
+                current.running_task.set(current.RunningTask(call, self.task.name, trail, keyed)),
                 current_run.set(self),
             ):
                 if conf().tracing or conf().context or any(map(attrgetter("context"), self.calls)):
@@ -102,6 +104,9 @@ class Run:
                 log.exception("The context of %s could not be cleared.", self.name)
 
     def _traced(self, trace: Callable[[], Any]) -> Any:
+        if any(map(attrgetter("owner"), self.calls)) and not self._cancel_orphans():
+            self.end(None)
+            return None
         try:
             result = trace()
         except BaseException as error:
@@ -111,6 +116,14 @@ class Run:
             raise
         self.end(None)
         return result
+
+    def _cancel_orphans(self) -> bool:
+        """Leave out the calls whose owner is gone, and return whether any call is left."""
+        if gone := set(owner_check.orphans(self.alias, self.calls)):
+            cancelled = AttemptResult(State.CANCELLED, owner_check.REASON, whole_run=False)
+            self.own_results.update(dict.fromkeys(gone, cancelled))
+            self._batch[:] = [call for call in self._batch if str(call.id) not in gone]
+        return len(self.own_results) < len(self.calls)
 
     def retry(self, retry: Retry, options: dict[str, Any]) -> None:
         self._retry = results.of_retry(self.task, retry, options)
@@ -136,7 +149,8 @@ class Run:
 
     def _record(self, unsuccessful: dict[str, AttemptResult]) -> bool:
         """Record each of these calls' results, and return whether any may run again."""
-        runtime.current().attempts_ended(self.alias, self.task.name, unsuccessful)
+        attempted = {pk: each for pk, each in unsuccessful.items() if each.state != State.CANCELLED}
+        runtime.current().attempts_ended(self.alias, self.task.name, attempted)
         again = False
         for call_id, result in unsuccessful.items():
             if self._span and result.state in (State.PENDING, State.FAILED):
@@ -167,3 +181,7 @@ class Run:
             )
             own = set(map(str, rows.values_list("pk", flat=True)))
         return [call for call in calls if call.id in own]
+
+
+def _hex(uuid: str) -> str:
+    return uuid.replace("-", "")

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from cadence_app import Delay, cancel, delay_many
+from cadence_app.core.current import running_task
 from cadence_app.models import DelayedCall
 from tests.sample.tasks import act, actions, echo, fail, labels, note, runs
 from tests.support import DAY, HOUR, MINUTE, NOW, SECOND, arm, row, state, states
@@ -93,7 +94,8 @@ def test_a_key_armed_during_its_run_starts_afterwards_and_ends_retries(
     armed = []
 
     def arm_again(_):
-        armed.append(arm(note.s("new"), NOW, key="k", on_conflict=on_conflict))
+        with running_task.set(None):  # Another process arms it.
+            armed.append(arm(note.s("new"), NOW, key="k", on_conflict=on_conflict))
         committing.deliver(committing.messages[-1])
         armed.append(labels())
         if outcome == "failed":

@@ -79,10 +79,10 @@ def test_a_crash_after_arming_neither_ends_nor_forks_the_chain(
 ):
     crash_once(mail, "send_mail")
     timeline.advance(days=1, hours=1)
-    assert (len(mailoutbox), invoice.delays.pending().count()) == (0, 1)
+    assert (len(mailoutbox), invoice.delays.pending().count()) == (1, 1)
 
     timeline.advance(days=3)
-    assert (len(mailoutbox), rounds(invoice)[1:]) == (3, ["done"] * 3 + ["pending"])
+    assert (len(mailoutbox), rounds(invoice)) == (4, ["done"] * 4 + ["pending"])
 
 
 def test_the_chain_outlives_days_without_mail(timeline, invoice, mailoutbox, monkeypatch):

@@ -32,6 +32,7 @@ def timeline(capture, record, settings, celery_conf):
     settings.CADENCE = CONTEXT
     celery_conf(task_always_eager=True)  # Otherwise Celery would publish each `link`.
     targets.declare()
+    Token.objects.create(id=OWNER)
     with Timeline(CAPTURED, strict=True) as timeline:
         yield timeline
 

@@ -55,3 +55,20 @@ class Reading(HasDelays, models.Model):
 
 class Reminder(models.Model):
     call = models.ForeignKey("cadence_app.DelayedCall", models.DO_NOTHING, db_constraint=False)
+
+
+class Locker(HasDelays, models.Model):
+    locker_id = import_string(settings.DEFAULT_AUTO_FIELD)(primary_key=True)
+
+
+class LockedToken(Token, Locker):
+    pass
+
+
+class Shelf(models.Model):
+    pass
+
+
+class Book(HasDelays, models.Model):
+    BY_DATABASE = hasattr(models, "DB_CASCADE") and connection.vendor != "mongodb"
+    shelf = models.ForeignKey(Shelf, models.DB_CASCADE if BY_DATABASE else models.CASCADE)

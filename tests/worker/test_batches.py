@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from celery.exceptions import Reject
 
 from cadence_app import Refused, cancel, reschedule
 from cadence_app.models import DelayedCall
@@ -62,11 +63,9 @@ def test_fail_and_refuse_touch_one_call(timeline):
 
 
 @pytest.mark.parametrize(("error", "outcome"), [(ValueError(), "failed"), (Refused(), "refused")])
-def test_a_call_that_makes_its_batch_raise_uses_none_of_its_neighbours_attempts(
-    timeline, error, outcome
-):
+def test_a_call_that_makes_its_batch_raise_is_then_the_only_one_to_fail(timeline, error, outcome):
     actions["bad"] = raises(error)
-    calls = arm_all(["a", "bad", "b"], attempts=1)
+    calls = arm_all(["a", "bad", "b"], attempts=2)
     timeline.advance(DAY)
 
     assert outcomes(calls) == {"a": "done", "bad": outcome, "b": "done"}
@@ -74,12 +73,33 @@ def test_a_call_that_makes_its_batch_raise_uses_none_of_its_neighbours_attempts(
 
 
 def test_a_batch_whose_worker_dies_runs_again_call_by_call(timeline):
-    calls = arm_all("ab", attempts=1)
+    calls = arm_all("ab", attempts=2)
     timeline.sweep()
     assert len(start_and_die(timeline, timeline.messages[0])) == 2
 
     timeline.advance(seconds=90)
     assert outcomes(calls) == {"a": "done", "b": "done"}
+
+
+@pytest.mark.parametrize("attempts", [1, 2, 3])
+@pytest.mark.parametrize("error", [ValueError(), Refused(), Reject(requeue=False)])
+def test_no_call_of_a_batch_that_raises_starts_more_often_than_its_attempts(
+    timeline, attempts, error
+):
+    actions["a"] = actions["b"] = raises(error)
+    calls = arm_all("ab", attempts=attempts)
+    timeline.advance(DAY)
+    starts = attempts if type(error) is ValueError else min(attempts, 2)
+    assert sorted(labels()) == ["a"] * starts + ["b"] * starts
+    assert set(outcomes(calls).values()) == {"refused" if type(error) is Refused else "failed"}
+
+
+def test_a_batch_whose_worker_dies_on_its_only_attempt_is_not_repeated(timeline):
+    calls = arm_all("ab", attempts=1)
+    timeline.sweep()
+    start_and_die(timeline, timeline.messages[0])
+    timeline.advance(HOUR)
+    assert (labels(), outcomes(calls)) == ([], {"a": "failed", "b": "failed"})
 
 
 def test_a_batch_can_retry_itself(timeline):

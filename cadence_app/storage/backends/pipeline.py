@@ -17,8 +17,8 @@ class Pipeline:
     Any other query on that connection first waits for the statement in flight.
     """
 
-    def __init__(self, connection: Connection, execute: Callable[..., Any]) -> None:
-        self.connection, self._execute, self._caller = connection, execute, get_ident()
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self._caller = connection, get_ident()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cadence-insert")
         self._in_flight: Future[Any] | None = None
         self._savepoints = list(connection.savepoint_ids)
@@ -49,8 +49,9 @@ class Pipeline:
 
     def _submit(self, text: str, params: Sequence[Any]) -> None:
         self.wait()
-        statement = self.connection, text, params
-        self._in_flight = self._thread.submit(self._execute, *statement, fetch=False)
+        # The cursor is opened on the caller's thread. django-tenants sets the schema as one opens,
+        # and skips that while another thread is doing so.
+        self._in_flight = self._thread.submit(_execute, self.connection.cursor(), text, params)
 
     def wait(self) -> None:
         """Wait for the statement in flight, and raise its error.
@@ -72,3 +73,8 @@ class Pipeline:
         if get_ident() == self._caller:
             self.wait()
         return run(*arguments)
+
+
+def _execute(cursor: Any, text: str, params: Sequence[Any]) -> None:
+    with cursor:
+        cursor.execute(text, params)

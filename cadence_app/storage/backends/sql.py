@@ -161,7 +161,7 @@ class SqlBackend(Backend):
 
     @contextmanager
     def bulk(self, connection: Connection) -> Iterator[Bulk]:
-        with transaction.atomic(connection.alias), Pipeline(connection, self.execute) as overlap:
+        with transaction.atomic(connection.alias), Pipeline(connection) as overlap:
             yield overlap
 
     def unblocked(self, using: str) -> Q:

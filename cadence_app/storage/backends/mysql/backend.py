@@ -167,7 +167,8 @@ class MySQL(FindThenUpdateBackend, SqlBackend):
         return len(querysets.apply(self, change, calls))
 
     def cancel(self, calls: Calls, now: int) -> int:
-        return querysets.apply(self, transitions.cancel_or_halt(now), calls).count(Lane.WAITING)
+        lanes = querysets.apply(self, transitions.cancel_or_halt(now), calls)
+        return len(lanes) - lanes.count(Lane.RUNNING)
 
     # Connections.
 

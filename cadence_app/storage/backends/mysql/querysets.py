@@ -12,7 +12,7 @@ from cadence_app.storage.backends.mysql.steps import BY_ID, IDS, in_order
 from cadence_app.storage.backends.mysql.transactions import ensure_transaction
 from cadence_app.storage.backends.sql import SqlBackend
 from cadence_app.storage.compiled import Row
-from cadence_app.storage.selection import Calls, is_plain
+from cadence_app.storage.selection import Calls, is_plain, whole_table
 from cadence_app.storage.transitions import Change
 
 
@@ -26,7 +26,7 @@ def apply(backend: SqlBackend, change: Change, calls: Calls) -> list[int]:
             ids = _select(backend, calls.filter(change.where).values_list("pk", "slot"), "")
         else:
             ids = [(pk.hex, slot and slot.hex) for pk, slot in calls.values_list("pk", "slot")]
-            calls = calls.model.objects.using(calls.db)
+            calls = whole_table(calls)
         keylocks.hold_if_known(backend, connection, (slot for _, slot in ids))
         still = calls.filter(change.where).values_list("pk", "lane")
         for some in batched(sorted(row[0] for row in ids), IDS):

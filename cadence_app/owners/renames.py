@@ -1,0 +1,95 @@
+"""Keeps calls and schedules with their owners when a migration renames the owners' model."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from django.apps import apps as installed
+from django.db import IntegrityError, connections, transaction
+from django.db.migrations import RenameModel, SeparateDatabaseAndState
+from django.db.migrations.loader import MigrationLoader
+
+from cadence_app.calls import keys
+from cadence_app.core import tenants
+from cadence_app.core.conf import conf, mistakes
+from cadence_app.models import DelayedCall, Schedule
+from cadence_app.storage import cancels, databases, owner_names
+
+#: The first migration after which renames are followed. Earlier ones are made up for with it.
+FIRST = ("cadence_app", "0005_tenants")
+BATCH = 500
+
+
+def follow_renames(using: str, plan: Iterable[tuple[Any, bool]] = (), **_: Any) -> None:
+    """Receive `post_migrate`. django-tenants sends it for every schema, and `public` is enough."""
+    if any(mistakes()) or tenants.current():
+        return
+    renames = [*_renames_in(plan), *_still_to_follow(conf().renamed.items())]
+    if any((each.app_label, each.name) == FIRST and not backwards for each, backwards in plan):
+        renames += _still_to_follow(_renames_in(_applied(using)))
+    for old, new in renames:
+        for alias in databases.aliases():
+            for model in (DelayedCall, Schedule):
+                if _is_migrated(model, alias):
+                    _rename(model, alias, *(owner_names.prefix(each, using) for each in (old, new)))
+
+
+def _renames_in(plan: Iterable[tuple[Any, bool]]) -> Iterator[tuple[str, str]]:
+    for migration, backwards in plan:
+        for each in _flattened(migration.operations)[:: -1 if backwards else 1]:
+            if isinstance(each, RenameModel):
+                old, new = (
+                    f"{migration.app_label}.{n}".lower() for n in (each.old_name, each.new_name)
+                )
+                if old != new:
+                    yield (new, old) if backwards else (old, new)
+
+
+def _flattened(operations: Iterable[Any]) -> list[Any]:
+    return [
+        *(each.state_operations if isinstance(each, SeparateDatabaseAndState) else [each])
+        for each in operations
+    ]
+
+
+def _applied(using: str) -> list[tuple[Any, bool]]:
+    loader = MigrationLoader(connections[using])
+    in_order = dict.fromkeys(
+        [*loader.graph.forwards_plan(leaf) for leaf in loader.graph.leaf_nodes()]
+    )
+    return [
+        (loader.graph.nodes[key], False) for key in in_order if key in loader.applied_migrations
+    ]
+
+
+def _still_to_follow(renames: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Return the renames of models whose old name is free. Otherwise its calls are another's."""
+    labels = {model._meta.label_lower for model in installed.get_models()}
+    pairs = [(old.lower(), new.lower()) for old, new in renames]
+    return [(old, new) for old, new in pairs if old not in labels and old.count(".") == 1]
+
+
+def _is_migrated(model: Any, alias: str) -> bool:
+    """Under a router, Cadence's tables may be made later than the owners'."""
+    return model._meta.db_table in connections[alias].introspection.table_names()
+
+
+def _rename(model: Any, alias: str, old: str, new: str) -> None:
+    """A schedule keeps its id, which is the slot of its calls. Any other call gets a new slot."""
+    rows = model._base_manager.using(alias)
+    columns = ("pk", "owner", "name", "tenant", *["schedule_id"] * (model is DelayedCall))
+    while found := list(rows.filter(owner__startswith=old).values(*columns)[:BATCH]):
+        for row in found:
+            changes = {"owner": new + row["owner"].removeprefix(old)}
+            if model is DelayedCall and row["name"] and not row["schedule_id"]:
+                changes["slot"] = keys.slot(row["name"], changes["owner"], tenant=row["tenant"])
+            _update(rows.filter(pk=row["pk"]), changes)
+
+
+def _update(row: Any, changes: dict[str, str]) -> None:
+    try:
+        with transaction.atomic(row.db):
+            row.update(**changes)
+    except IntegrityError:
+        # The name was armed again after the rename, which would have replaced this call.
+        cancels.every(DelayedCall.objects.using(row.db).filter(pk=row.get().pk))
+        row.update(owner=changes["owner"])
