@@ -18,16 +18,23 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from cadence_app import Delay, cancel, delay, delay_many, health, reschedule
+from cadence_app import BatchedCall, Delay, cancel, delay, delay_many, health, reschedule
+from cadence_app.calls import keys
 from cadence_app.celeryapp import call_header
 from cadence_app.models import DelayedCall, Mark
-from cadence_app.storage import statements, transitions
+from cadence_app.storage import rounds, statements, transitions
 from cadence_app.testing import Timeline
+from tests.observability.carriers import as_tenant, tenant
 from tests.sample import tasks
 from tests.support import DAY, MONGODB, SECOND, rolled_back, start_and_die
 
 ATTEMPTS = 2
+RETRY_IN = 3 * SECOND
 FINISHED = {"done", "failed", "cancelled", "dropped"}
+
+SEARCHING = settings(
+    max_examples=300, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False
+)
 
 spans = st.sampled_from([0, 3, 8, 40]).map(lambda seconds: seconds * SECOND)
 numbers = st.integers(0, 20)
@@ -37,13 +44,25 @@ numbers = st.integers(0, 20)
 class Call:
     """What the caller was told about a call, and what has been seen of it."""
 
+    tenant: str | None
     key: str | None
     label: str
+    armed: datetime
     due: datetime
     overdue: timedelta | None
-    fails: bool
+    behaviour: str
+    #: A call under the same key armed it, so it takes the place of no retry.
+    is_next_round: bool = False
+    #: It waits for a retry beside a next round, where no newer call replaces it.
+    beside: bool = False
     state: str = "waiting"
     starts: list = field(default_factory=list)
+    failures: int = 0
+    retries: int = 0
+
+    @property
+    def slot(self):
+        return self.key and (self.tenant, self.key)
 
 
 class Lines(logging.Handler):
@@ -66,6 +85,7 @@ class Promises(RuleBasedStateMachine):
         logging.getLogger("cadence_app").addHandler(self.log)
         self.calls = {}
         self.delivered = []
+        self.ran_in, self.next_rounds = {}, {}
         self.armings = 0
         self.swept_at = None
 
@@ -82,39 +102,83 @@ class Promises(RuleBasedStateMachine):
     # Callers.
 
     @rule(
-        key=st.sampled_from([None, "k", "k", "other"]),
+        tenant=st.sampled_from([None, "a", "a", "b"]),
+        key=st.sampled_from([None, "k", "k", "k", "other"]),
         on_conflict=st.sampled_from(["replace", "replace", "keep"]),
         after=spans,
+        max_wait=st.sampled_from([None, None, 4 * SECOND]),
         overdue=st.sampled_from([None, None, 5 * SECOND]),
         task=st.sampled_from([tasks.act, tasks.batch]),
-        fails=st.booleans(),
+        behaviour=st.sampled_from(["succeeds", "fails", "calls retry", "arms its key and fails"]),
         in_bulk=st.booleans(),
         then_sweep=st.booleans(),
     )
-    def arm(self, key, on_conflict, after, overdue, task, fails, in_bulk, then_sweep):
-        self.armings += 1
-        label = f"arming {self.armings}"
-        fail = (lambda call: call.fail(ValueError())) if task is tasks.batch else (lambda _: 1 / 0)
-        tasks.actions[label] = fail if fails else lambda _: None
+    def arm(
+        self,
+        tenant,
+        key,
+        on_conflict,
+        after,
+        max_wait,
+        overdue,
+        task,
+        behaviour,
+        in_bulk,
+        then_sweep,
+    ):
+        if behaviour == "calls retry" and task is tasks.batch:
+            behaviour = "fails"  # It would be the whole batch's.
+        new = self.new_call(tenant, key, after, overdue, behaviour)
+        max_wait = max_wait if key and on_conflict == "replace" else None
         options = {"after": after, "overdue": overdue, "attempts": ATTEMPTS, "backoff": SECOND}
-        options |= {"key": key, "on_conflict": on_conflict}
-        waiting = self.waiting_under(key)
-        if in_bulk:
-            assert delay_many([Delay(task.s(label), **options)]) == 1
-            [call_id] = DelayedCall.objects.exclude(pk__in=self.calls).values_list(
-                "pk", flat=True
-            ) or [waiting]
-        else:
-            call = delay(task.s(label), **options)
-            call_id = call.id
-            assert call.created == (waiting is None)
-        assert waiting in (None, call_id)
-        old = self.calls.get(waiting)
-        doomed = old and old.overdue and old.due + old.overdue < self.timeline.now
-        if old is None or on_conflict == "replace" or old.starts or doomed:
-            self.calls[call_id] = Call(key, label, self.timeline.now + after, overdue, fails)
+        options |= {"key": key, "on_conflict": on_conflict, "max_wait": max_wait}
+        waiting = self.replaceable_under(new.slot)
+        with as_tenant(tenant):
+            if in_bulk:
+                assert delay_many([Delay(task.s(new.label), **options)]) == 1
+                added = DelayedCall.objects.exclude(pk__in=self.calls).values_list("pk", flat=True)
+                [call_id] = added or [waiting]
+            else:
+                call = delay(task.s(new.label), **options)
+                call_id = call.id
+                assert call.created == (waiting is None)
+        self.armed(call_id, new, on_conflict, max_wait)
         if then_sweep:
             self.sweep()
+
+    def new_call(self, tenant, key, after, overdue, behaviour):
+        self.armings += 1
+        now = self.timeline.now
+        new = Call(tenant, key, f"arming {self.armings}", now, now + after, overdue, behaviour)
+        tasks.actions[new.label] = lambda task_or_call: self.target(new, task_or_call)
+        return new
+
+    def armed(self, call_id, new, on_conflict="replace", max_wait=None):
+        waiting, now = self.replaceable_under(new.slot), self.timeline.now
+        assert call_id == waiting if waiting else call_id not in self.calls, "keys were confused"
+        old = self.calls.get(waiting)
+        doomed = old and old.overdue and old.due + old.overdue < now
+        if old is None or on_conflict == "replace" or old.starts or doomed:
+            if old and not old.starts:
+                new.armed = old.armed
+            if max_wait:
+                new.due = min(new.due, max(new.armed + max_wait, now))
+            self.calls[call_id] = new
+
+    def target(self, call, task_or_call):
+        self.ran_in[call.label] = tenant.get(None)
+        if call.behaviour == "calls retry":
+            raise task_or_call.retry(countdown=RETRY_IN.total_seconds(), max_retries=1)
+        if call.behaviour == "arms its key and fails" and call.key:
+            new = self.new_call(call.tenant, call.key, 3 * SECOND, None, "succeeds")
+            new.is_next_round = True
+            options = {"key": call.key, "attempts": ATTEMPTS, "backoff": SECOND}
+            stored = delay(tasks.act.s(new.label), after=3 * SECOND, overdue=None, **options)
+            self.next_rounds[call.label] = stored.id, new
+        if call.behaviour != "succeeds":
+            if not isinstance(task_or_call, BatchedCall):
+                raise ValueError
+            task_or_call.fail(ValueError())
 
     @rule(key=st.sampled_from([None, "k"]), after=spans)
     def arm_and_roll_back(self, key, after):
@@ -126,8 +190,9 @@ class Promises(RuleBasedStateMachine):
     def cancel(self, number, by_key):
         call_id, call = self.pick(list(self.calls.items()), number)
         if by_key and call.key:
-            affected = [each for each in self.calls.values() if each.key == call.key]
-            assert cancel(key=call.key) == (self.waiting_under(call.key) is not None)
+            affected = [each for each in self.calls.values() if each.slot == call.slot]
+            with as_tenant(call.tenant):
+                assert cancel(key=call.key) == any(each.state == "waiting" for each in affected)
         else:
             affected = [call]
             assert cancel(call_id) == (call.state in ("waiting", "cancelled"))
@@ -181,36 +246,48 @@ class Promises(RuleBasedStateMachine):
         assert attempt == len(call.starts) + 1, "an attempt started twice"
         if attempt == 1 and call.overdue is not None:
             assert at <= call.due + call.overdue, "it started past its overdue"
-        beside = [each for each in self.calls.values() if call.key and each.key == call.key]
+        beside = [each for each in self.calls.values() if call.key and each.slot == call.slot]
         assert not any(each.state in ("running", "halted") for each in beside), "a key overlapped"
         call.starts.append(at)
 
     @invariant()
     def rows_and_runs_agree_with_the_model(self):
         rows = {row.id: row for row in DelayedCall.objects.all()}
-        assert rows.keys() == self.calls.keys(), "a call exists only if its arming committed"
-        for call_id, call in self.calls.items():
-            if call.state in ("running", "halted") and rows[call_id].state != "running":
-                assert self.timeline.now >= call.starts[-1] + 45 * SECOND, "rescued too soon"
-                self.attempt_failed(call_id, call)
+        lost = [
+            (call_id, call)
+            for call_id, call in self.calls.items()
+            if call.state in ("running", "halted") and rows[call_id].state != "running"
+        ]
+        for _, call in lost:
+            assert self.timeline.now >= call.starts[-1] + 45 * SECOND, "rescued too soon"
+            self.attempt_failed(call)
         while tasks.runs:
             run = tasks.runs.pop(0)
             call = self.calls[run.call.id]
             assert run.label == call.label, "it ran with arguments that had been replaced"
+            assert self.ran_in[call.label] == call.tenant, "it ran as another tenant"
             self.check_start(call, run.call.attempt, run.at)
-            call.state = "running" if call.fails else "done"
-            if call.fails:
-                self.attempt_failed(run.call.id, call)
+            call.state = "done" if call.behaviour == "succeeds" else "running"
+            if next_round := self.next_rounds.pop(call.label, None):
+                self.armed(*next_round)
+            if call.behaviour == "calls retry":
+                call.retries += 1
+                self.attempt_ended(call, again=call.retries == 1, wait=RETRY_IN)
+            elif call.behaviour != "succeeds":
+                self.attempt_failed(call)
+        assert rows.keys() == self.calls.keys(), "a call exists only if its arming committed"
         for call_id, call in self.calls.items():
             self.check_row(rows[call_id], call)
 
-    def attempt_failed(self, call_id, call):
-        ended = call.state == "halted" or self.waiting_under(call.key)
-        # Dying in a batch is nobody's fault, so only the row can say how many attempts are used.
-        used = DelayedCall.objects.get(pk=call_id).failures
-        assert len(call.starts) - 1 <= used <= len(call.starts)
-        call.state = "failed" if ended or used == ATTEMPTS else "waiting"
-        call.due = call.starts[-1] + SECOND
+    def attempt_failed(self, call):
+        call.failures += 1
+        self.attempt_ended(call, again=call.failures < ATTEMPTS, wait=SECOND)
+
+    def attempt_ended(self, call, again, wait):
+        newer = self.calls.get(self.replaceable_under(call.slot))
+        again &= call.state != "halted" and (newer is None or newer.is_next_round)
+        call.state, call.beside = "waiting" if again else "failed", newer is not None
+        call.due = call.starts[-1] + wait
 
     def check_row(self, row, call):
         if row.state == "dropped" and call.state == "waiting":
@@ -219,6 +296,8 @@ class Promises(RuleBasedStateMachine):
             call.state = "dropped"
         same = {"pending": "waiting", "sent": "waiting"}.get(row.state, row.state)
         assert same == {"halted": "running"}.get(call.state, call.state)
+        if call.state == "waiting" and not call.starts:
+            assert row.due_at == call.due, "it is not due when it was asked to be"
         if row.state in ("dropped", "failed"):
             word = row.state.capitalize()
             assert f"{word} {row.task}[{row.id}]" in self.log.text, "it ended silently"
@@ -242,13 +321,19 @@ class Promises(RuleBasedStateMachine):
                 self.rows_and_runs_agree_with_the_model()
         raise AssertionError(f"a call was lost: {self.calls}")
 
-    def waiting_under(self, key):
-        same = (id for id, c in self.calls.items() if key and (c.key, c.state) == (key, "waiting"))
-        return next(same, None)
+    def replaceable_under(self, slot):
+        waiting = ((id, c) for id, c in self.calls.items() if c.state == "waiting" and not c.beside)
+        return next((id for id, c in waiting if slot and c.slot == slot), None)
 
     @staticmethod
     def pick(items, number):
         return items[number % len(items)]
+
+
+@pytest.fixture(autouse=True)
+def tenants(settings):
+    carried = {"tenant": "tests.observability.carriers.tenant"}
+    settings.CADENCE = {"CONTEXT": carried, "TENANT": "tenant"}
 
 
 @pytest.mark.django_db
@@ -269,11 +354,20 @@ def test_the_machine_notices_a_guard_without_its_version_check(monkeypatch):
     monkeypatch.setattr(transitions, "start", start_any_version)
     for statement in (statements.start, statements.start_with_payload):
         monkeypatch.setattr(statement, "_compiled", {})
-    searching = settings(
-        max_examples=300,
-        stateful_step_count=40,
-        phases=[Phase.generate],
-        report_multiple_bugs=False,
-    )
     with pytest.raises(AssertionError, match=r"replaced|it started|running"):
-        run_state_machine_as_test(Promises, settings=searching)
+        run_state_machine_as_test(Promises, settings=SEARCHING)
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("module", "name", "fault"),
+    [
+        (keys, "slot", lambda key, *_, slot=keys.slot, **__: slot(key)),
+        (rounds, "lane_for", lambda *args, f=rounds.lane_for: 1 if f(*args) == 1 else None),
+    ],
+    ids=["keys that tenants share", "a next round that ends its round's retries"],
+)
+def test_the_machine_notices(monkeypatch, module, name, fault):
+    monkeypatch.setattr(module, name, fault)
+    with pytest.raises(AssertionError):
+        run_state_machine_as_test(Promises, settings=SEARCHING)

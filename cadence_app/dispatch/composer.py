@@ -16,6 +16,7 @@ from cadence_app.celeryapp import call_header, payload, registry, routing
 from cadence_app.celeryapp.call_header import CallHeader
 from cadence_app.celeryapp.message import TaskMessage
 from cadence_app.core import clock
+from cadence_app.models.states import Lane
 from cadence_app.storage.statements import Claimed
 
 #: Calls of a batched target share a message if they are due within this many microseconds.
@@ -173,8 +174,9 @@ class Composer:
         batch: list[Claimed] = []
         size = closes = 0
         for call in calls:
-            if call.attempt:
-                # A retry goes alone, so that a call which fails again is the one to blame.
+            if call.attempt or call.lane < Lane.WAITING:
+                # A retry goes alone, so that a call which fails again is the one to blame. So does
+                # a round that is replayed beside the next, as the two must not start together.
                 yield [call]
                 continue
             if batch and (len(batch) == most or size > BATCH_BYTES or call.due_at > closes):

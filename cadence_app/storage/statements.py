@@ -29,6 +29,7 @@ class Claimed(NamedTuple):
     options: str | None
     remote: bool
     due_at: int
+    lane: int
     attempt: int
     retries: int
     size: int

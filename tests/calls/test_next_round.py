@@ -126,3 +126,18 @@ def test_a_call_from_elsewhere_still_takes_the_place_of_the_retry(timeline):
     assert DelayedCall.objects.filter(pk=first.pk).replay() == 0
     timeline.advance(DAY)
     assert (labels(), state(first)) == (["first", "newer"], "failed")
+
+
+def test_a_replayed_round_is_not_batched_with_the_next(timeline):
+    actions["first"] = arms_then_raises(1, target=batch)
+    first = arm(batch.s("first"), NOW, key="k", attempts=1)
+    timeline.run_due()
+    actions.clear()
+    assert reschedule(key="k", after=NOW)
+    assert DelayedCall.objects.filter(pk=first.pk).replay() == 1
+    timeline.advance(MINUTE)
+    assert sorted((run.label, run.size) for run in runs) == [
+        ("first", 1),
+        ("first", 1),
+        ("next", 1),
+    ]
