@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.apps import apps as installed
-from django.db import IntegrityError, connections, transaction
+from django.db import connections
 from django.db.migrations import RenameModel, SeparateDatabaseAndState
 from django.db.migrations.loader import MigrationLoader
 
@@ -12,7 +12,7 @@ from cadence_app.calls import keys
 from cadence_app.core import tenants
 from cadence_app.core.conf import conf, mistakes
 from cadence_app.models import DelayedCall, Schedule
-from cadence_app.storage import cancels, databases, owner_names
+from cadence_app.storage import cancels, databases, owner_names, statements
 
 #: The first migration after which renames are followed. Earlier ones are made up for with it.
 FIRST = ("cadence_app", "0005_tenants")
@@ -74,22 +74,16 @@ def _is_migrated(model: Any, alias: str) -> bool:
 
 
 def _rename(model: Any, alias: str, old: str, new: str) -> None:
-    """A schedule keeps its id, which is the slot of its calls. Any other call gets a new slot."""
     rows = model._base_manager.using(alias)
-    columns = ("pk", "owner", "name", "tenant", *["schedule_id"] * (model is DelayedCall))
-    while found := list(rows.filter(owner__startswith=old).values(*columns)[:BATCH]):
+    while found := list(rows.filter(owner__startswith=old).defer("payload")[:BATCH]):
         for row in found:
-            changes = {"owner": new + row["owner"].removeprefix(old)}
-            if model is DelayedCall and row["name"] and not row["schedule_id"]:
-                changes["slot"] = keys.slot(row["name"], changes["owner"], tenant=row["tenant"])
-            _update(rows.filter(pk=row["pk"]), changes)
-
-
-def _update(row: Any, changes: dict[str, str]) -> None:
-    try:
-        with transaction.atomic(row.db):
-            row.update(**changes)
-    except IntegrityError:
-        # The name was armed again after the rename, which would have replaced this call.
-        cancels.every(DelayedCall.objects.using(row.db).filter(pk=row.get().pk))
-        row.update(owner=changes["owner"])
+            changes = {"owner": new + row.owner.removeprefix(old)}
+            # A schedule keeps its id, which is also the slot of its calls.
+            if model is DelayedCall and row.name and not row.schedule_id:
+                slot = keys.slot(row.name, changes["owner"], tenant=row.tenant)
+                if row.lane is None or not rows.filter(slot=slot, lane=row.lane).exists():
+                    changes["slot"] = slot
+                else:
+                    # The name was armed again since, which would have replaced this call.
+                    cancels.by(statements.cancel_id, alias, ids=[row.pk.hex])
+            rows.filter(pk=row.pk).update(**changes)

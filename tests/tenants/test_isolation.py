@@ -1,10 +1,10 @@
 """Keys, owners and schedules of different tenants never meet."""
 
 import pytest
-from django.core.checks import run_checks
 from django.urls import reverse
 
 from cadence_app import Delay, UnknownCall, cancel, delay_many, reschedule, schedule, unschedule
+from cadence_app.core import conf
 from cadence_app.dispatch.scheduler import declared
 from cadence_app.models import DelayedCall, Schedule
 from cadence_app.schedules.decorators import periodic
@@ -157,10 +157,10 @@ def test_a_tenants_admin_shows_only_its_own(timeline, admin_client, settings):
 
 
 @pytest.mark.parametrize("context", [{}, {"tenant": None}])
-def test_the_setting_must_name_an_entry_of_the_context(db, settings, context):
+def test_the_setting_must_name_an_entry_of_the_context(settings, context):
     settings.CADENCE = {"TENANT": "tenant", "CONTEXT": context}
-    [error] = [each for each in run_checks() if each.id == "cadence.E001"]
-    assert "does not carry" in error.msg
+    [(problem, _fix)] = conf.mistakes()
+    assert "does not carry" in problem
 
 
 class TestRowsFromBeforeTenantsWereToldApart:
