@@ -39,7 +39,7 @@ def delay(
 def arm(call: Delay) -> DelayedCall:
     require_writable("arm a call")
     alias = alias_for(call.using)
-    new = Drafter(call, clock.now())(call)
+    new = Drafter(call, clock.now(), arming=True)(call)
     if new["slot"]:
         keys.link(alias, [new])
     stored = insert(alias, new, call.on_conflict)

@@ -86,7 +86,7 @@ class DrafterCache:
         for known_options, drafter in self.known:
             if known_options == options:
                 return drafter
-        drafter, alias = Drafter(delay, self.now), alias_for(delay.using)
+        drafter, alias = Drafter(delay, self.now, arming=True), alias_for(delay.using)
         if not self.known:
             connection = connections[alias]
             self.chunk = Chunk(

@@ -14,6 +14,8 @@ from cadence_app.storage.inserts import NewCall
 
 MAX_APPEARANCES = 2
 MAX_HOPS = 32
+#: How the `reason` of a refused call begins.
+REASON = "LOOP: "
 
 
 class Lineage(NamedTuple):
@@ -37,7 +39,7 @@ def lineage(task: str, unchained: bool) -> Lineage:
     refusal = None
     if names.count(task) >= MAX_APPEARANCES or len(names) >= MAX_HOPS:
         refusal = (
-            f"LOOP: {' > '.join([*names, task])}. "
+            f"{REASON}{' > '.join([*names, task])}. "
             "If it is meant to go on, arm it with unchained=True."
         )
     return Lineage(parent_id, json.dumps(names), refusal)

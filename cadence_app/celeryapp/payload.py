@@ -6,7 +6,7 @@ from json.encoder import c_make_encoder, encode_basestring_ascii  # type: ignore
 from typing import Any
 
 from celery import Task
-from kombu import Exchange, Queue
+from kombu import Exchange, Queue, serialization
 from kombu.serialization import registry
 from kombu.utils import json
 
@@ -20,6 +20,15 @@ MAX_OPTIONS = 16_384
 SCALARS = frozenset({int, str, float, bool, type(None)})
 TIMING = ("eta", "countdown", "expires")
 IDENTITY = ("task_id", "retries", "chord", "chain", "group_id")
+#: Options for which None is a value, which sets aside the task's own.
+CLEARABLE = {
+    *("queue", "exchange", "routing_key", "priority"),
+    *("time_limit", "soft_time_limit", "compression"),
+}
+#: The stored option that describes a queue which the signature gave as a `Queue`.
+QUEUE_DEFINITION = "queue_definition"
+#: Serializers that carry any scalar unchanged.
+KEEP_SCALARS = ("json", "pickle", "yaml")
 _SECONDS = (lambda value: type(value) in (int, float) and value >= 0, "a number of seconds")
 #: Checks for the options that would otherwise fail only when the call is due.
 RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -53,7 +62,8 @@ def encoder(
 ) -> Callable[[Sequence[Any], Mapping[str, Any]], str]:
     """Return a function that encodes args and kwargs. `serializer` overrides the task's."""
     dump_models = getattr(task, "_dump_pydantic_arguments", None)
-    serializer = serializer or (task.serializer if task else celery_app().conf.task_serializer)
+    serializer = _serializer(task, serializer)
+    keeps_scalars = serializer in KEEP_SCALARS
     limit = conf().max_payload
 
     def encode(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
@@ -62,13 +72,18 @@ def encoder(
         if dump_models:
             args, kwargs = dump_models(args, kwargs)
         values = [*args, *kwargs.values()] if kwargs else args
-        flat = SCALARS.issuperset(map(type, values))
-        if not flat:
+        flat, size = keeps_scalars, 0
+        for value in values:
+            if type(value) is str:
+                size += len(value)
+            elif type(value) not in SCALARS:
+                flat = False
+        if size > limit or not flat:
             _check_size(values, limit, "The arguments")
         try:
             text = "".join(_chunks((args, kwargs), 0))
             if '"__type__"' in text or not (flat or serializer == "json"):
-                _check_round_trip([list(args), kwargs], serializer, text)
+                _check_round_trip([list(args), dict(kwargs)], serializer, text)
         except Exception as error:
             raise InvalidCall(
                 f"{_name_bad_argument(args, kwargs, serializer)} cannot be stored: {error}. "
@@ -81,8 +96,33 @@ def encoder(
     return encode
 
 
+def _serializer(task: Task | None, given: str | None) -> str:
+    """Return the serializer that shapes the arguments. Message signing wraps another one."""
+    name = given or (task.serializer if task else celery_app().conf.task_serializer)
+    if name != "auth":
+        return str(name)
+    codec = registry._encoders.get(name)
+    signer = getattr(codec and codec.encoder, "__self__", None)
+    return str(getattr(signer, "_serializer", "json"))
+
+
+def check_links(task: Task | None, options: Mapping[str, Any]) -> None:
+    """Refuse links that the task's serializer could not send when the call is due."""
+    serializer = _serializer(task, options.get("serializer"))
+    try:
+        links = decode(_dumps([options.get("link"), options.get("link_error")]))
+        serialization.dumps(links, serializer)
+    except Exception as error:
+        raise InvalidCall(
+            f"The signature's link or link_error cannot be sent as {serializer}: {error}. "
+            "Give it plainer arguments."
+        ) from error
+
+
 def encode_options(options: Mapping[str, Any]) -> str | None:
-    given = {key: value for key, value in options.items() if value is not None}
+    given = {k: v for k, v in options.items() if v is not None or k in CLEARABLE}
+    if isinstance(queue := given.get("queue"), Queue):
+        given[QUEUE_DEFINITION] = queue.as_dict(recurse=True)
     for key in given:
         if key in TIMING:
             raise InvalidCall(
@@ -94,7 +134,7 @@ def encode_options(options: Mapping[str, Any]) -> str | None:
             )
         if isinstance(given[key], Queue | Exchange):
             given[key] = given[key].name
-        if key in RULES and not RULES[key][0](given[key]):
+        if key in RULES and given[key] is not None and not RULES[key][0](given[key]):
             raise InvalidCall(f"The signature's {key} is {given[key]!r:.80}. Give {RULES[key][1]}.")
     return _encode_limited(given, "The signature's options") if given else None
 
@@ -133,7 +173,8 @@ def _check_size(level: Sequence[Any], limit: int, what: str) -> None:
                 size += len(value)
             elif isinstance(value, list | tuple | dict):
                 size += len(value)
-                below += [*value, *value.values()] if isinstance(value, dict) else value
+                if size <= limit:
+                    below += [*value, *value.values()] if isinstance(value, dict) else value
             if size > limit:
                 raise _too_large(what, limit)
         if not below:
@@ -142,16 +183,25 @@ def _check_size(level: Sequence[Any], limit: int, what: str) -> None:
     raise InvalidCall(f"{what} are nested more than {MAX_DEPTH} deep, or contain themselves.")
 
 
-def _check_round_trip(value: Any, serializer: str | None, text: str) -> None:
+def _check_round_trip(value: Any, serializer: str, text: str) -> None:
     # Decoding can fail: Celery reads any dict of `__type__` and `__value__` as a typed value.
     decoded = decode(text)
-    if serializer != "json" and decoded != value:
+    if serializer == "json":
+        return
+    if _delivered(decoded, serializer) != _delivered(value, serializer):
         raise ValueError(f"calls are stored as JSON, which unlike {serializer} would change it")
 
 
-def _name_bad_argument(
-    args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str | None
-) -> str:
+def _delivered(value: Any, serializer: str) -> str:
+    """Describe what a task would get. Equality would take an `IntEnum` for its number."""
+    try:
+        kind, encoding, data = serialization.dumps(value, serializer)
+        return repr(serialization.loads(data, kind, encoding, accept=[kind]))
+    except Exception as error:
+        raise ValueError(f"the serializer {serializer} cannot send it ({error})") from error
+
+
+def _name_bad_argument(args: Sequence[Any], kwargs: Mapping[str, Any], serializer: str) -> str:
     for name, value in [*enumerate(args, start=1), *kwargs.items()]:
         try:
             _check_round_trip(value, serializer, _dumps(value))

@@ -1,9 +1,11 @@
 """What this process knows about a task: whether it exists, and which arguments it takes."""
 
+import inspect
 import json
+from annotationlib import Format
 from difflib import get_close_matches
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery import Celery, Task, _state, signals
 from celery.fixups.django import DjangoFixup
@@ -63,13 +65,56 @@ def import_tasks(app: Celery) -> None:
         app.loader.import_task_module(module)
 
 
+def is_own(name: str) -> bool:
+    """Return whether the task is one of Cadence's."""
+    return name.startswith("cadence_app.")
+
+
 def batch_size(task: Task | None) -> int | None:
     """Return the task's batch size, or None if it takes no batches.
 
     The size is capped at what one statement and one message should carry.
     """
-    size = getattr(task, "batch_size", None)
-    return min(size, 10_000) if type(size) is int and size > 0 else None
+    size = getattr(task.__class__, "batch_size", None)
+    if type(size) is int and size > 0 and batch_parameter(task):
+        return min(size, 10_000)
+    return None
+
+
+class BatchParameter(NamedTuple):
+    name: str
+    #: False if the parameter may as well be an ordinary one, of a task with its own `batch_size`.
+    certain: bool
+
+
+@lru_cache(maxsize=1024)
+def batch_parameter(task: Task) -> BatchParameter | None:
+    """Return the parameter in which a task that has a `batch_size` would get its calls.
+
+    Many task classes have a `batch_size` for their own use, so the attribute alone proves nothing.
+    """
+    signature = inspect.signature(task.run, annotation_format=Format.STRING)
+    try:
+        [name] = signature.bind([]).arguments
+    except TypeError:
+        return None
+    in_decorator = {"_decorated", "batch_size"} <= vars(task.__class__).keys()
+    named = name == "calls"
+    if "BatchedCall" in str(signature.parameters[name].annotation) or (in_decorator and named):
+        return BatchParameter(name, certain=True)
+    return BatchParameter(name, certain=False) if in_decorator or named else None
+
+
+def batch_doubt(task: Task | None) -> str | None:
+    """Return the error message for a task that may or may not be meant to take batches."""
+    parameter = batch_parameter(task) if batch_size(task) else None
+    if parameter is None or parameter.certain:
+        return None
+    return (
+        f"has a batch_size, and it is unclear whether its parameter {parameter.name!r} takes a "
+        "batch of calls. If it does, annotate it as list[BatchedCall]. If the batch_size is for "
+        "the task's own use, rename that."
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -5,18 +5,25 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from celery import Celery, Task
+from celery._state import get_current_worker_task
 from celery.app.routes import MapRoute, Router
 from celery.app.trace import task_has_custom
 from celery.utils.functional import maybe_list
 from celery.utils.quorum_queues import detect_quorum_queues
-from kombu import Exchange, Queue
+from kombu import Exchange, Queue, binding
 from kombu.utils import json
 
+from cadence_app.celeryapp.payload import QUEUE_DEFINITION
 from cadence_app.celeryapp.registry import celery_app
 from cadence_app.core.conf import conf
 from cadence_app.core.validation import MAX_NAME
 
-IN_MESSAGE = ("time_limit", "soft_time_limit", "shadow", "ignore_result", "reply_to")
+IN_MESSAGE = (
+    *("time_limit", "soft_time_limit", "shadow", "reply_to", "root_id", "parent_id"),
+    *("argsrepr", "kwargsrepr", "origin", "group_index", "replaced_task_nesting"),
+)
+#: The stored option with the priority of the task that armed the call, which any other overrides.
+PARENT_PRIORITY = "parent_priority"
 LINKS = {"link": "callbacks", "link_error": "errbacks"}
 
 
@@ -27,6 +34,10 @@ class Route(NamedTuple):
     #: Arguments for Celery's `send_task_message`.
     publish: dict[str, Any]
     headers: dict[str, Any]
+    #: The `expires` of the task or its router: a number of seconds, or a time. It stays out of a
+    #: call's message, as Celery would discard that before the guard saw it, and then treat its id
+    #: as revoked for hours.
+    expires: Any = None
 
     @property
     def destination(self) -> tuple[str, str, str]:
@@ -106,23 +117,56 @@ def route(
     If this process does not know the task, `queue` stands in for the options that it may declare.
     """
     app, given = celery_app(), json.loads(options) if options else {}
+    parent_priority, definition = given.pop(PARENT_PRIORITY, None), given.pop(QUEUE_DEFINITION, {})
+    # A `retry()` may since have named another queue.
+    if definition and definition["name"] == given.get("queue"):
+        given["queue"] = _queue(definition)
     if task is None:
-        declared = {"queue": queue, "ignore_result": None}
+        merged = ({"queue": queue} if queue else {}) | given
     else:
-        shadow = task.shadow_name(args, kwargs, given)
-        declared = {**task._get_exec_options(), "ignore_result": task.ignore_result}
-        declared["shadow"] = shadow
-    merged = {key: value for key, value in (declared | given).items() if value is not None}
-    routed = app.amqp.router.route(merged, name, args, kwargs, task)
-    # Celery would discard an expired message before the guard saw it, and then treat its id as
-    # revoked for hours.
-    routed.pop("expires", None)
+        shadow = given.get("shadow") or task.shadow_name(args, kwargs, given)
+        merged = {**task._get_exec_options(), "ignore_result": task.ignore_result, **given}
+        merged["shadow"] = shadow
+    merged.pop("add_to_parent", None)
+    routed = app.amqp.router.route(merged, merged.pop("route_name", name), args, kwargs, task)
+    routed.setdefault("priority", parent_priority)
     stamps = routed.pop("stamped_headers", None)
-    message = {key: routed.pop(key, None) for key in (*IN_MESSAGE, *(stamps or ()))}
-    message |= {field: maybe_list(routed.pop(key, None)) for key, field in LINKS.items()}
-    message |= {"stamped_headers": stamps, "create_sent_event": app.conf.task_send_sent_event}
+    message = {stamp: routed.pop(stamp, None) for stamp in stamps or ()}
+    routed = {key: value for key, value in routed.items() if value is not None}
+    message |= {key: routed.pop(key) for key in IN_MESSAGE if key in routed}
+    message |= {field: maybe_list(routed.pop(key)) for key, field in LINKS.items() if key in routed}
+    message |= {
+        # None leaves it to the task, where False would override one that this process lacks.
+        "ignore_result": routed.pop("ignore_result", None),
+        "stamped_headers": stamps,
+        "create_sent_event": app.conf.task_send_sent_event,
+    }
     where = routed["queue"].name if "queue" in routed else str(routed.get("routing_key", ""))
     if len(where) > MAX_NAME:
         raise ValueError(f"the name of its queue has {len(where)} characters, over {MAX_NAME}")
-    headers = routed.pop("headers", {})
-    return Route(where, {k: v for k, v in message.items() if v is not None}, routed, headers)
+    headers, expires = routed.pop("headers", {}), routed.pop("expires", None)
+    return Route(where, message, routed, headers, expires)
+
+
+def _queue(definition: dict[str, Any]) -> Queue:
+    """Undo `Queue.as_dict`. kombu's `from_dict` reads another format."""
+
+    def with_exchange(fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"exchange": fields["exchange"] and Exchange(**fields["exchange"])}
+
+    bindings = [binding(**with_exchange(each)) for each in definition["bindings"] or ()]
+    return Queue(**with_exchange(definition) | {"bindings": bindings})
+
+
+def inherited(options: Mapping[str, Any], *, ids: bool) -> dict[str, Any]:
+    """Return the options that a message takes from the task that is running, if one is."""
+    parent = get_current_worker_task()
+    if parent is None:
+        return {}
+    request, found = parent.request, {}
+    if ids:
+        found["root_id"] = options.get("root_id") or request.root_id or request.id
+        found["parent_id"] = options.get("parent_id") or request.id
+    if celery_app().conf.task_inherit_parent_priority:
+        found[PARENT_PRIORITY] = (request.delivery_info or {}).get("priority")
+    return found

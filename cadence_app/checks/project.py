@@ -12,7 +12,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import ForeignKey
 
 from cadence_app import health
-from cadence_app.celeryapp.registry import celery_app, import_tasks
+from cadence_app.celeryapp.registry import batch_parameter, celery_app, import_tasks
 from cadence_app.core import conf
 from cadence_app.core.errors import InvalidCall
 from cadence_app.dispatch.scheduler import declared
@@ -52,8 +52,10 @@ def _task_errors(app: Celery) -> Iterator[CheckMessage]:
     if not any(conf.mistakes()):
         yield from (Error(mistake, id="cadence.E009") for mistake in declared.mistakes())
     for name, task in app.tasks.items():
-        size = getattr(task, "batch_size", None)
-        if size is not None and not (type(size) is int and size > 0):
+        size = getattr(type(task), "batch_size", None)
+        if size is None or (type(size) is int and size > 0):
+            continue
+        if (parameter := batch_parameter(task)) and parameter.certain:
             yield Error(
                 f"The task {name} has batch_size={size!r}.",
                 "Make it a whole number of calls, 1 or more.",

@@ -53,9 +53,7 @@ def _message(
         kwargs,
         eta=eta and clock.to_datetime(eta),
         retries=retries,
-        origin=_origin(os.getpid()),
-        **HIDDEN,
-        **route.message,
+        **{"origin": _origin(os.getpid()), **HIDDEN, **route.message},
     )
     content.headers.update(route.headers)
     return TaskMessage(name, content, route, [call.id for call in calls])
@@ -63,7 +61,11 @@ def _message(
 
 def plain(task_id: str, name: str, args: Any, kwargs: Any, options: str | None) -> TaskMessage:
     """Return a message without Cadence's header, for a task of another service."""
-    return _message(task_id, name, args, kwargs, routing.route(name, None, options, args, kwargs))
+    # As in Celery, a local task of that name, such as a stub, gives the message its options.
+    route = routing.route(name, registry.celery_app().tasks.get(name), options, args, kwargs)
+    if route.expires is not None:
+        route.message["expires"] = route.expires
+    return _message(task_id, name, args, kwargs, route)
 
 
 def booked_sweep(eta: int | None) -> TaskMessage:

@@ -11,7 +11,7 @@ from django.db.models import Count
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import deployments, marks
-from cadence_app.health import clocks, regions, schedules
+from cadence_app.health import clocks, loops, regions, schedules
 from cadence_app.health.backlogs import Backlog, backlogs, lag_problem
 from cadence_app.health.compatibility import unrunnable
 from cadence_app.health.problem import Problem, seconds
@@ -57,6 +57,7 @@ def status() -> Status:
     for alias in databases.aliases():
         late = backlogs(alias)
         found += [*_sweep_and_queue_problems(alias, late), *unrunnable(alias)]
+        found += loops.problems(alias)
         lags += [backlog.lag for backlog in late]
         sweeps.append(Mark.objects.using(alias).when(marks.sweep(conf().region)))
         skews.append(clocks.own_skew(alias))

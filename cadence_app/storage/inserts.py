@@ -79,7 +79,9 @@ class Incoming(Expression):
 def insert(using: str, new: NewCall, on_conflict: OnConflict) -> DelayedCall:
     """Store a call. Return it, or the call that survives under its key."""
     connection = connections[using]
-    conflict = get_backend(connection).insert(connection, new, on_conflict if new["slot"] else None)
+    # A call that is finished already, as one that the loop guard refused is, contends for no key.
+    contends = new["slot"] and new["lane"] is not None
+    conflict = get_backend(connection).insert(connection, new, on_conflict if contends else None)
     if conflict is None:
         call = _instance(using, new.copy())
         call.created = True

@@ -157,7 +157,10 @@ class Assertions:
     ) -> DelayedCall:
         matcher = Matcher(target, filters)
         matcher.equal("reason", reason)
-        return self._expect_state(State.REFUSED, matcher, times)[-1]
+        calls = self._expect_state(State.REFUSED, matcher, times)
+        for call in calls:
+            self._exceptions.loops.pop(call.pk, None)
+        return calls[-1]
 
     def assert_failed(
         self,

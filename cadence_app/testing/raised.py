@@ -11,9 +11,11 @@ import celery
 from celery.exceptions import Retry
 from django.db import Error
 
+from cadence_app.calls import loop_guard
 from cadence_app.core import clock
 from cadence_app.core.errors import Refused
 from cadence_app.models import DelayedCall
+from cadence_app.signals import Outcome
 
 __unittest = __tracebackhide__ = True
 
@@ -41,6 +43,12 @@ class ExceptionLog:
         #: Each call as it was in an attempt that did not succeed, and what that raised. The row
         #: forgets the attempt when it is replayed, or replaced under its key.
         self.attempts: list[tuple[DelayedCall, Raised | None]] = []
+        #: Why the loop guard refused each call that no assertion has expected, by the call's id.
+        self.loops: dict[UUID, str] = {}
+
+    def add_refusal(self, outcome: Outcome, **_: object) -> None:
+        if not outcome.attempt and (outcome.reason or "").startswith(loop_guard.REASON):
+            self.loops[outcome.id] = f"The loop guard refused {outcome.task}. {outcome.reason}"
 
     def add(self, alias: str, task: str, errors: dict[str, BaseException | None]) -> None:
         """Keep the exception, if any, with which each call's attempt has just ended."""
@@ -69,13 +77,14 @@ class ExceptionLog:
     def complain(self) -> None:
         if report := self._take_report():
             raise AssertionError(
-                f"{report}\n\nIf the test means that to happen, say so with assert_raised() or "
-                "assert_failed(), or give the timeline strict=False."
+                f"{report}\n\nIf the test means that to happen, say so with assert_raised(), "
+                "assert_failed() or assert_refused(), or give the timeline strict=False."
             )
 
     def _take_report(self) -> str:
         report = self.report()
         self.known.update(self.raised)
+        self.loops.clear()
         return report
 
     def report(self) -> str:
@@ -90,7 +99,7 @@ class ExceptionLog:
         ]
         if len(parts) > MOST_SHOWN:
             parts[MOST_SHOWN:] = [f"{len(parts) - MOST_SHOWN:,} more are in timeline.raised."]
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, *list(dict.fromkeys(self.loops.values()))[:MOST_SHOWN]])
 
 
 def _traceback(error: BaseException) -> str:

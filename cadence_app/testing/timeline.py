@@ -13,6 +13,7 @@ from cadence_app.brokers.memory import MemoryBroker, Message
 from cadence_app.core import clock, validation
 from cadence_app.core.conf import conf
 from cadence_app.dispatch.sweep import sweep
+from cadence_app.signals import call_refused
 from cadence_app.testing import agenda, commits, declarations
 from cadence_app.testing.assertions import Assertions
 from cadence_app.testing.matchers import Target
@@ -28,7 +29,8 @@ class Timeline(Assertions):
     """Stops the clock, at `start` or now. It moves only when the test moves it.
 
     `declared` says which `@periodic` and `@pulse` schedules run: all, none, or those of some tasks.
-    If `strict`, the block fails when a target has raised and no assertion has expected that.
+    If `strict`, the block fails when a target has raised, or the loop guard has refused a call, and
+    no assertion has expected that.
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class Timeline(Assertions):
             self._traveller = stack.enter_context(time_machine.travel(0, tick=False))
             self._move_to(self._now)
             stack.enter_context(runtime.override(TimelineRuntime(self._broker, self._exceptions)))
+            call_refused.connect(self._exceptions.add_refusal)
+            stack.callback(call_refused.disconnect, self._exceptions.add_refusal)
             self._stack = stack.pop_all()
         return self
 
