@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from cadence_app.celeryapp.ends import End
 from cadence_app.celeryapp.message import Rejected, TaskMessage
 from cadence_app.celeryapp.registry import celery_app
 
@@ -74,6 +75,10 @@ class Runtime(ABC):
     @abstractmethod
     def attempts_ended(self, alias: str, task: str, results: Mapping[str, Any]) -> None:
         """Observe, before it is recorded, the `AttemptResult` of each call that did not succeed."""
+
+    @abstractmethod
+    def report_end(self, end: End) -> None:
+        """Tell Celery of an end that its tracer did not see. It raises to be tried again."""
 
 
 _live: Runtime

@@ -1,12 +1,15 @@
 """The header that ties a Celery message to a call's row, which decides whether it runs."""
 
 import json
+import re
 import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 NAME = "cadence"
 FORMAT = 1
+#: Every format begins with its number and the alias.
+_OURS = re.compile(r'\[\d+,"')
 
 
 class CallHeader(NamedTuple):
@@ -24,6 +27,11 @@ class CallHeader(NamedTuple):
 
     def ids(self, task_id: str, args: Any) -> list[str]:
         return list(args[0]) if self.batch else [task_id]
+
+
+def is_ours(value: Any) -> bool:
+    """Return whether Cadence wrote this value, as a project may have a header of the same name."""
+    return isinstance(value, str) and _OURS.match(value) is not None
 
 
 def stamp(task: str, queue: str, options: str | None) -> int:

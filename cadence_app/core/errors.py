@@ -15,6 +15,10 @@ class ReadOnly(RuntimeError):
     """A call was armed or changed inside `read_only()`."""
 
 
+class CallFailed(Exception):
+    """Celery is given this for a failure that no task raised, as when a call cannot be sent."""
+
+
 class Refused(Ignore):
     """Raised by a target to end its call as `refused`, with no retry.
 

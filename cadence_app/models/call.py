@@ -89,6 +89,7 @@ class DelayedCall(StoredSignature):
     max_attempts = models.IntegerField()
     backoff = SpanField()
     retries = models.IntegerField(default=0, help_text="Celery's count of retry() calls.")
+    retry_expires_at = InstantField(null=True, help_text="The expiry that retry() was given.")
     bounces = models.IntegerField(default=0, help_text="Returns by workers that lack the task.")
     shared = models.BooleanField(default=False, help_text="It started in a batch with others.")
     halted = models.BooleanField(default=False, help_text="Cancelled while running: no retry.")

@@ -21,14 +21,21 @@ lazy from cadence_app.patches import web, worker
 
 
 def install_in_worker(
-    app: Celery, *, guard: type[Any], on_child_lost: Callable[[Request, BaseException], None]
+    app: Celery,
+    *,
+    guard: type[Any],
+    is_call: Callable[[Any], bool],
+    on_child_lost: Callable[[Request, BaseException], None],
 ) -> None:
     """Patch a Celery worker's main process, or a child that was spawned and not forked.
 
-    `guard(task, tracer)` makes what runs in place of each task's tracer.
+    `guard(task, tracer)` makes what runs in place of each task's tracer, and
+    `is_call(headers)` tells the messages whose failures Celery must not take for final.
     """
     Task.__trace__ = worker.TracerSlot(guard)
-    _wrap(Request, "on_failure", partial(worker.on_failure, on_child_lost))
+    _wrap(Request, "on_failure", partial(worker.on_failure, is_call, on_child_lost))
+    _wrap(Request, "on_timeout", partial(worker.on_timeout, is_call))
+    _wrap(Consumer, "on_unknown_task", partial(worker.on_unknown_task, is_call))
     _wrap(Consumer, "on_connection_error_after_connected", worker.on_connection_error)
     transport = app.connection_for_read().get_transport_cls()
     if transport.driver_type == "sqs":
@@ -43,6 +50,22 @@ def install_in_prefork_parent(*, on_children_exited: Callable[[list[int]], None]
 def install_in_task(task: Task, *, retry: Callable[..., Any]) -> None:
     """Pass one task's `retry()` to `retry(original, ...)`, once it first runs for a call."""
     _wrap(task, "retry", retry)
+
+
+def install_around_run(task: Task, *, run: Callable[..., Any]) -> None:
+    """Wrap one task's own function, inside the wrapper that `autoretry_for` puts around it."""
+    if hasattr(task, "_orig_run"):
+        _wrap(task, "_orig_run", run)
+    else:
+        _wrap(task, "run", run)
+
+
+def install_around_call(task: Task, *, call: Callable[..., Any]) -> None:
+    _wrap(type(task), "__call__", call)
+
+
+def install_in_request(request: Request, *, send_event: Callable[..., None]) -> None:
+    _wrap(request, "send_event", send_event)
 
 
 def install_in_inline_worker() -> None:

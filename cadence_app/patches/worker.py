@@ -5,7 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from billiard.einfo import ExceptionWithTraceback
-from celery import Task
+from celery import Task, signals
+from celery.utils.log import get_logger
+lazy from celery.worker import state
+
+log = get_logger("celery.worker.request")
 
 
 class TracerSlot:
@@ -32,6 +36,7 @@ class TracerSlot:
 
 
 def on_failure(
+    is_call: Callable[[Any], bool],
     on_child_lost: Callable[[Any, BaseException], None],
     original: Any,
     request: Any,
@@ -39,11 +44,56 @@ def on_failure(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """Report a child that died or passed its hard time limit. No signal covers every such case."""
-    if not kwargs.get("return_ok"):  # That marks a failure which the child reported itself.
-        error = exc_info.exception
-        on_child_lost(request, error.exc if isinstance(error, ExceptionWithTraceback) else error)
-    return original(request, exc_info, *args, **kwargs)
+    """Report a call's child that died or passed its hard time limit, which no signal fully covers.
+
+    Celery would store a failure and call the errbacks, though only the row knows whether the
+    attempt was the last.
+    """
+    # `return_ok` marks a failure which the child reported itself.
+    if kwargs.get("return_ok") or not is_call(request.request_dict):
+        return original(request, exc_info, *args, **kwargs)
+    error = exc_info.exception
+    error = error.exc if isinstance(error, ExceptionWithTraceback) else error
+    on_child_lost(request, error)
+    if request._already_cancelled or request._already_revoked or isinstance(error, MemoryError):
+        return original(request, exc_info, *args, **kwargs)
+    state.task_ready(request)
+    request.send_event("task-retried", exception=repr(error), traceback=exc_info.traceback)
+    if request.task.reject_on_worker_lost:
+        request.reject(requeue=True)  # The child may have died before it started the call.
+    request.acknowledge()
+    log.error("Task handler raised error: %r", error, exc_info=exc_info.exc_info)
+    return None
+
+
+def on_timeout(
+    is_call: Callable[[Any], bool], original: Any, request: Any, soft: bool, timeout: float
+) -> Any:
+    """Keep Celery from reporting a call as failed because one attempt passed its hard limit."""
+    if soft or not is_call(request.request_dict):
+        return original(request, soft, timeout)
+    state.task_ready(request)
+    request.acknowledge()
+    log.error("Hard time limit (%ss) exceeded for %s[%s]", timeout, request.name, request.id)
+    return None
+
+
+def on_unknown_task(
+    is_call: Callable[[Any], bool],
+    original: Any,
+    consumer: Any,
+    body: Any,
+    message: Any,
+    error: Exception,
+) -> Any:
+    """Keep Celery from reporting a call as failed because one worker lacks its task."""
+    if not is_call(message.headers):
+        return original(consumer, body, message, error)
+    name, task_id = message.headers["task"], message.headers["id"]
+    log.error("Received unregistered task %s[%s], which is left to another worker.", name, task_id)
+    message.reject_log_error(log, consumer.connection_errors)
+    signals.task_unknown.send(sender=consumer, message=message, exc=error, name=name, id=task_id)
+    return None
 
 
 def on_connection_error(original: Any, consumer: Any, error: Exception) -> Any:

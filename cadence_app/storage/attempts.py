@@ -36,6 +36,8 @@ class AttemptResult(NamedTuple):
     options: str | None = None
     #: The exception with which the attempt ended, if it did. Only its text is stored.
     error: BaseException | None = None
+    #: True if Celery needs no report from a sweep, should this attempt be the last.
+    reported: bool = False
 
 
 class RecordedAttempt(NamedTuple):
@@ -103,7 +105,9 @@ def record_attempt(
                 why = f"Refused: {reason}" if state == State.REFUSED else reason
                 schedule_rows.end_for_call(connection, call.schedule_id.hex, call.id.hex, why)
             values |= {"state": state.value, "now": now, "attempt": attempt}
-            written = statements.give_up(using, **values)
+            reported = result.reported or state == State.DONE
+            give_up = statements.give_up if reported else statements.give_up_unreported
+            written = give_up(using, **values)
         if not written:
             raise OperationalError("The call changed while its attempt was being recorded.")
     slot, recurs = str(call.slot) if call.slot else None, call.schedule_id is not None

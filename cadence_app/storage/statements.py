@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 from django.db import connections
 from django.db.models import Case, When
 
+from cadence_app.celeryapp import ends
 from cadence_app.models.states import Lane, State
 from cadence_app.storage import transitions as rules
-from cadence_app.storage.backends import get_backend
+from cadence_app.storage.backends import Connection, get_backend
 from cadence_app.storage.compiled import Among, IdText, Param, Update
 
 ID = IdText("id")
@@ -61,6 +62,16 @@ class Started(NamedTuple):
         return self.occurs_at or self.due_at
 
 
+class Ending(Update):
+    """A statement whose rule depends on `ends.are_watched`, and is compiled for each answer."""
+
+    def compiled(self, connection: Connection, one_id: bool = False) -> Any:
+        variant = connection.vendor, one_id, ends.are_watched()
+        if variant not in self._compiled:
+            self._compiled[variant] = get_backend(connection).compile(connection, self, one_id)
+        return self._compiled[variant]
+
+
 def _columns(row: Any, **special: Any) -> list[Any]:
     return [({"id": ID} | special).get(name, name) for name in row._fields]
 
@@ -75,16 +86,16 @@ STARTED = _columns(Started, start_by=rules.start_by(first_attempt=1), slot=IdTex
 # The caller's side. These statements wait for locks, because the caller relies on their answer.
 
 _CANCEL_COLUMNS = (*EVENT_COLUMNS, "state")
-cancel_waiting = Update(
+cancel_waiting = Ending(
     lambda now, ids: rules.cancel(now).only(Among(ids)), returning=_CANCEL_COLUMNS
 )
-cancel_id = Update(
+cancel_id = Ending(
     lambda now, ids: rules.cancel_or_halt(now).only(Among(ids)), returning=_CANCEL_COLUMNS
 )
-cancel_slot = Update(
+cancel_slot = Ending(
     lambda now, slot: rules.cancel_or_halt(now).only(slot=slot), returning=_CANCEL_COLUMNS
 )
-cancel_slots = Update(
+cancel_slots = Ending(
     lambda now, slots: rules.cancel_or_halt(now).only(Among(slots, "slot")),
     returning=_CANCEL_COLUMNS,
 )
@@ -143,7 +154,7 @@ bounce = Update(
     lambda ids, version, wake_at: rules.bounce(wake_at).only(Among(ids), version=version),
     skip_locked=True,
 )
-drop = Update(
+drop = Ending(
     lambda now, ids: rules.drop(now).only(Among(ids)),
     returning=EVENT_COLUMNS,
     skip_locked=True,
@@ -161,6 +172,18 @@ supersede = Update(
 suspect = Update(
     lambda now, look_again, region: rules.suspect(now, look_again).only(region=region),
     skip_locked=True,
+)
+claim_report = Update(
+    lambda now, until, ids, version: rules.report_at(until).only(
+        Among(ids), version=version, wake_at__lte=now
+    ),
+    skip_locked=True,
+)
+reported = Update(
+    lambda ids, until: rules.report_at(None).only(Among(ids), wake_at__lte=until), skip_locked=True
+)
+reported_claim = Update(
+    lambda ids, until: rules.report_at(None).only(Among(ids), wake_at=until), skip_locked=True
 )
 
 # The worker's side.
@@ -185,7 +208,10 @@ finish = Update(
     returning=[IdText("slot")],
     skip_locked=True,
 )
-give_up = Update(lambda ids: rules.give_up(Param).only(Among(ids)), skip_locked=True)
+give_up = Update(lambda ids: rules.give_up(Param, True).only(Among(ids)), skip_locked=True)
+give_up_unreported = Update(
+    lambda ids: rules.give_up(Param, False).only(Among(ids)), skip_locked=True
+)
 retry = Update(lambda ids: rules.retry(Param).only(Among(ids)), skip_locked=True)
 retry_in_lane = Update(
     lambda lane, ids: rules.retry(Param, lane).only(Among(ids)), skip_locked=True

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from django.db.models import BigIntegerField, Case, ExpressionWrapper, F, Q, Value, When
-from django.db.models.functions import Coalesce, Greatest, Least
-from django.db.models.lookups import GreaterThanOrEqual, LessThan
+from django.db.models.functions import Coalesce, Greatest, Least, StrIndex
+from django.db.models.lookups import GreaterThan, GreaterThanOrEqual, LessThan
 
+from cadence_app.celeryapp import ends
 from cadence_app.models import DelayedCall
 from cadence_app.models.states import REPLAYABLE, Lane, State
 
@@ -25,7 +26,14 @@ IS_REPLACEABLE = Q(lane=Lane.WAITING)
 IS_RUNNING = Q(lane=Lane.RUNNING)
 IS_LIVE = Q(lane__lte=Lane.RUNNING)
 NEXT_VERSION = F("version") + 1
-UNTRIED = {"attempt": 0, "failures": 0, "retries": 0, "bounces": 0, "halted": False}
+UNTRIED = {
+    "attempt": 0,
+    "failures": 0,
+    "retries": 0,
+    "bounces": 0,
+    "halted": False,
+    "retry_expires_at": None,
+}
 
 
 class Change(NamedTuple):
@@ -53,7 +61,9 @@ def start_by(first_attempt: int = 0) -> Coalesce:
     """Return the last instant at which a call may start. `overdue` bounds only the first start."""
     expiry = Coalesce("expires_at", NO_LIMIT, output_field=INTEGER)
     bound = Least(_plus(F("due_at"), F("overdue")), expiry, output_field=INTEGER)
-    return Coalesce(_either(Q(attempt=first_attempt), bound, None), expiry, output_field=INTEGER)
+    retry_expiry = Coalesce("retry_expires_at", NO_LIMIT, output_field=INTEGER)
+    later = Least(retry_expiry, expiry, output_field=INTEGER)
+    return Coalesce(_either(Q(attempt=first_attempt), bound, None), later, output_field=INTEGER)
 
 
 def _pending(due: Any) -> dict[str, Any]:
@@ -77,7 +87,28 @@ def _into_lane(change: Change, lane: Any) -> Change:
 
 
 def finished(state: Any, now: Any) -> dict[str, Any]:
-    return {"state": state, "lane": None, "wake_at": None, "finished_at": now}
+    """Return the columns of a call that has ended. While `wake_at` is set, Celery is owed the news.
+
+    Celery's tracer never reports a drop or a refusal. `dispatch.celery_ends` does.
+    """
+    wake_at = now if state in (State.DROPPED, State.REFUSED) else None
+    return {"state": state, "lane": None, "wake_at": wake_at, "finished_at": now}
+
+
+def _finished_waiting(state: State, now: Any, *options: str) -> dict[str, Any]:
+    """Return `finished` for a waiting call, with a report owed only if anything may await one.
+
+    If the settings watch no call, that is a call which a monitor may have seen start, or whose
+    options have one of these words.
+    """
+    if ends.are_watched():
+        return finished(state, now) | {"wake_at": now}
+    awaited = Q(attempt__gt=0)
+    for word in options:
+        awaited |= Q(GreaterThan(StrIndex("options", Value(word)), 0), options__isnull=False)
+    # A bare parameter would have no type on PostgreSQL.
+    at = Least("armed_at", now, output_field=INTEGER)
+    return finished(state, now) | {"wake_at": _either(awaited, at, None)}
 
 
 # The caller's side.
@@ -123,7 +154,7 @@ def keep_until() -> Case:
 
 
 def cancel(now: Any) -> Change:
-    return Change(IS_WAITING, finished(State.CANCELLED, now))
+    return Change(IS_WAITING, _finished_waiting(State.CANCELLED, now, "ignore"))
 
 
 def cancel_or_halt(now: Any) -> Change:
@@ -202,12 +233,13 @@ def bounce(wake_at: Any) -> Change:
 
 
 def drop(now: Any) -> Change:
-    return Change(IS_WAITING & Q(LessThan(start_by(), now)), finished(State.DROPPED, now))
+    dropped = _finished_waiting(State.DROPPED, now, "ignore", "link")
+    return Change(IS_WAITING & Q(LessThan(start_by(), now)), dropped)
 
 
 def reject(now: Any, reason: Any) -> Change:
     """Fail a waiting call that cannot be sent, or whose task no worker knows."""
-    return Change(IS_WAITING, finished(State.FAILED, now) | {"reason": reason})
+    return Change(IS_WAITING, finished(State.FAILED, now) | {"reason": reason, "wake_at": now})
 
 
 def supersede(now: Any, since: Any, reason: Any) -> Change:
@@ -219,6 +251,11 @@ def supersede(now: Any, since: Any, reason: Any) -> Change:
 def suspect(now: Any, look_again: Any) -> Change:
     expired = Q(state=State.RUNNING, wake_at__lte=now, suspect=False)
     return Change(expired, {"suspect": True, "wake_at": look_again})
+
+
+def report_at(wake_at: Any) -> Change:
+    """Put off the report of a call's end, or with None record that it has been made."""
+    return Change(Q(state__in=(State.CANCELLED, *REPLAYABLE)), {"wake_at": wake_at})
 
 
 # The worker's side.
@@ -252,7 +289,7 @@ def succeed(now: Any) -> Change:
 
 
 #: What `retry()` may change about the next attempt.
-RETRIED = ("retries", "payload", "size", "shape", "options")
+RETRIED = ("retries", "retry_expires_at", "payload", "size", "shape", "options")
 
 
 def _ended(given: Callable[[str], Any], columns: dict[str, Any]) -> Change:
@@ -262,8 +299,9 @@ def _ended(given: Callable[[str], Any], columns: dict[str, Any]) -> Change:
     return Change(IS_RUNNING & Q(**read), columns | record)
 
 
-def give_up(given: Callable[[str], Any]) -> Change:
-    return _ended(given, finished(given("state"), given("now")) | {"attempt": given("attempt")})
+def give_up(given: Callable[[str], Any], reported: bool) -> Change:
+    more = {"attempt": given("attempt"), "wake_at": None if reported else given("now")}
+    return _ended(given, finished(given("state"), given("now")) | more)
 
 
 def retry(given: Callable[[str], Any], lane: Any = None) -> Change:

@@ -26,7 +26,10 @@ class BatchedCall(CurrentCall):
 
     def fail(self, exc: BaseException) -> None:
         """Count an attempt against this call alone, and retry it if it has any left."""
-        self._own_results[self._row.id] = results.failure(exc)._replace(whole_run=False)
+        # Celery knows the batch, and none of its calls.
+        self._own_results[self._row.id] = results.failure(exc)._replace(
+            whole_run=False, reported=True
+        )
 
     def refuse(self, reason: str = "") -> None:
         """End this call alone as `refused`."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cadence_app.brokers.memory import MemoryBroker
+from cadence_app.celeryapp.ends import End
 from cadence_app.celeryapp.message import Rejected, TaskMessage
 from cadence_app.dispatch.live import LiveRuntime
 lazy from cadence_app.worker import inline
@@ -22,6 +23,10 @@ class InProcessRuntime(LiveRuntime):
 
     def warn_unless_swept(self, alias: str) -> None:
         """No beat is expected to be running."""
+
+    def report_end(self, end: End) -> None:
+        """As for any eager task, Celery stores no result and sends no event."""
+        end.call_hooks(eager=True)
 
 
 class EagerRuntime(InProcessRuntime):

@@ -29,7 +29,8 @@ def record_or_defer(
     lease = Lease(alias, version, (call_id,))
 
     def job() -> None:
-        record(alias, call_id, version, result)
+        # The tracer has long returned, without knowing whether this attempt was the last.
+        record(alias, call_id, version, result._replace(reported=False))
         leases.release(lease)
 
     try:

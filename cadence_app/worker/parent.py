@@ -33,9 +33,14 @@ MAX_BOUNCES = 20
 
 
 def header_in(headers: Any) -> CallHeader | None:
-    with suppress(TypeError, ValueError):
-        return call_header.read(headers.get(call_header.NAME))
+    if headers and call_header.is_ours(text := headers.get(call_header.NAME)):
+        with suppress(TypeError, ValueError):
+            return call_header.read(text)
     return None
+
+
+def is_call(headers: Any) -> bool:
+    return header_in(headers) is not None
 
 
 def _running_in_child(request: Request, header: CallHeader) -> list[tuple[str, int]]:
@@ -77,7 +82,10 @@ def child_lost(request: Request, error: BaseException) -> None:
 
     def job() -> None:
         for call_id, version in _running_in_child(request, header):
-            record(header.alias, call_id, version, result)
+            # Celery has already reported a task that `revoke(terminate=True)` stopped.
+            record(
+                header.alias, call_id, version, result._replace(reported=request._already_revoked)
+            )
 
     # Celery reports a time limit just before it kills the child.
     background.submit(job, 0.5 if timed_out else 0)

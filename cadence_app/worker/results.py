@@ -2,11 +2,12 @@
 
 import traceback
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from celery import Task
 from celery.exceptions import Ignore, Reject, Retry
-from celery.utils.time import maybe_make_aware
+from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from cadence_app.celeryapp import payload, registry
 from cadence_app.core import clock
@@ -47,14 +48,22 @@ def of_error(error: BaseException, celery_decides: bool) -> AttemptResult | None
     return failure(error, State.FAILED if final else State.PENDING)
 
 
+def _instant(task: Task, when: float | datetime | str) -> int:
+    """Read a time as Celery does: seconds from now, or a datetime, which may be in ISO 8601."""
+    if isinstance(when, str | datetime):
+        return min(
+            clock.instant(maybe_make_aware(maybe_iso8601(when), task.app.timezone)), clock.LATEST
+        )
+    return min(clock.now() + int(when * clock.SECOND), clock.LATEST)
+
+
 def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any]) -> AttemptResult:
     """Return what the task's `retry()` asks for. `changed` are the options that it was given."""
     signature, options = retry.sig, retry.sig.options
-    if options["eta"]:
-        due = clock.instant(maybe_make_aware(options["eta"], task.app.timezone))
-    else:
-        due = clock.now() + int((options["countdown"] or 0) * clock.SECOND)
+    due = _instant(task, options["countdown"] or options["eta"] or 0)
     columns: dict[str, Any] = {"retries": options["retries"]}
+    if (expires := changed.get("expires")) is not None:
+        columns["retry_expires_at"] = _instant(task, expires)
     try:
         if not registry.batch_size(task):
             args, kwargs = signature.args, signature.kwargs
@@ -65,5 +74,4 @@ def of_retry(task: Task, retry: Retry, changed: Mapping[str, Any]) -> AttemptRes
     except InvalidCall as error:
         return failure(error, State.FAILED)._replace(error=retry)
     result = failure(retry.exc) if retry.exc else AttemptResult(State.PENDING, "Retry")
-    due = min(due, clock.LATEST)
     return result._replace(state=State.PENDING, due=due, columns=columns, options=overrides)

@@ -5,16 +5,17 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
+from enum import Enum, auto
 from operator import attrgetter
 from typing import Any
 
 from billiard.common import terminate_handler_fired
 from celery import Task
-from celery.exceptions import Retry
+from celery.exceptions import Reject, Retry
 from django.db import Error
 
 from cadence_app import runtime
-from cadence_app.celeryapp import payload
+from cadence_app.celeryapp import ends, payload, registry
 from cadence_app.core import clock, current, events
 from cadence_app.core.conf import conf
 from cadence_app.models import DelayedCall, State
@@ -34,6 +35,15 @@ log = logging.getLogger(__name__)
 current_run: ContextVar[Run | None] = ContextVar("cadence_run", default=None)
 
 
+class Verdict(Enum):
+    """What follows a run."""
+
+    LAST = auto()
+    AGAIN = auto()
+    #: The end is not recorded yet, or the call has passed to another worker.
+    UNKNOWN = auto()
+
+
 class Run:
     """`name` is the task that the calls name. For a remote call, `task` only forwards to it."""
 
@@ -47,9 +57,11 @@ class Run:
         self.own_results: dict[str, AttemptResult] = {}
         #: Whether the task has used `retry()`, so that its own policy replaces `attempts`.
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
+        #: Whether a monitor or an errback awaits this run's end, whatever the settings say.
+        self.is_watched = False
         self._retry: AttemptResult | None = None
         self._batch: list[BatchedCall] = []
-        self._ended = False
+        self._verdict: Verdict | None = None
         self._pid = os.getpid()
         self._span: Any = None
 
@@ -128,36 +140,50 @@ class Run:
     def retry(self, retry: Retry, options: dict[str, Any]) -> None:
         self._retry = results.of_retry(self.task, retry, options)
 
-    def end(self, error: BaseException | None) -> bool:
-        """Record the end, the first time only, and return whether a call may run again."""
+    def end(self, error: BaseException | None, traced: bool = False) -> Verdict:
+        """Record the end, the first time only. If it is `traced`, Celery is about to report it."""
         # A process that the target has forked must not end the call.
-        if self._ended or os.getpid() != self._pid:
-            return False
-        self._ended = True
+        if self._verdict or os.getpid() != self._pid:
+            return self._verdict or Verdict.UNKNOWN
+        self._verdict = Verdict.LAST
         common = self._retry or (error and results.of_error(error, self.celery_decides))
-        done, again = self.calls, False
+        if common and self._needs_no_report(common, error, traced):
+            common = common._replace(reported=True)
+        done = self.calls
         if common or self.own_results:
             unsuccessful = dict.fromkeys(self.lease.ids, common) if common else {}
-            again = self._record(unsuccessful := unsuccessful | self.own_results)
+            self._verdict = self._record(unsuccessful := unsuccessful | self.own_results)
             done = [call for call in self.calls if call.id not in unsuccessful]
         if done:
             slots = {call.slot: call.occurs_at is not None for call in done if call.slot}
             successes.add(self.alias, self.version, [call.id for call in done], slots)
             if events.has_listeners("done"):
                 self._emit_done(done)
-        return again
+        return self._verdict
 
-    def _record(self, unsuccessful: dict[str, AttemptResult]) -> bool:
-        """Record each of these calls' results, and return whether any may run again."""
+    def _needs_no_report(
+        self, result: AttemptResult, error: BaseException | None, traced: bool
+    ) -> bool:
+        """Return whether Celery learns of this end without a sweep, or nothing awaits it."""
+        if self.task.name == registry.FORWARD:
+            return False  # The forwarding message has neither the call's result nor its errbacks.
+        if result.state == State.REFUSED:
+            return not (self.is_watched or ends.are_watched())
+        return traced and not (isinstance(error, Reject) and error.requeue)
+
+    def _record(self, unsuccessful: dict[str, AttemptResult]) -> Verdict:
         attempted = {pk: each for pk, each in unsuccessful.items() if each.state != State.CANCELLED}
         runtime.current().attempts_ended(self.alias, self.task.name, attempted)
-        again = False
+        verdict = Verdict.LAST
         for call_id, result in unsuccessful.items():
             if self._span and result.state in (State.PENDING, State.FAILED):
                 tracing.mark_failed(self._span)
             recorded = record_or_defer(self.alias, call_id, self.version, result)
-            again |= (recorded or result).state == State.PENDING
-        return again
+            if recorded is None:
+                verdict = Verdict.UNKNOWN
+            elif recorded.state == State.PENDING:
+                verdict = Verdict.AGAIN
+        return verdict
 
     def _emit_done(self, calls: list[Started]) -> None:
         duration = clock.to_timedelta(took := clock.now() - self.began)

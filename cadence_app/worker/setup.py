@@ -8,7 +8,7 @@ from cadence_app import patches
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.storage.connection import close_internal_connections, in_worker
-from cadence_app.worker import parent
+from cadence_app.worker import parent, task_events
 from cadence_app.worker.background import background
 from cadence_app.worker.prefetch import HeldCalls
 from cadence_app.worker.tracer import GuardedTracer
@@ -16,9 +16,12 @@ from cadence_app.worker.tracer import GuardedTracer
 
 def set_up(app: Celery) -> None:
     """Run this once in the main process. A forked child inherits it, and a spawned one does not."""
-    patches.install_in_worker(app, guard=GuardedTracer, on_child_lost=parent.child_lost)
+    patches.install_in_worker(
+        app, guard=GuardedTracer, is_call=parent.is_call, on_child_lost=parent.child_lost
+    )
     app.steps["consumer"].add(HeldCalls)
     signals.worker_ready.connect(_watch_children)
+    signals.task_received.connect(task_events.received)
     signals.task_unknown.connect(_return_unknown_task)
     signals.task_revoked.connect(_cancel_revoked)
     in_worker.set()

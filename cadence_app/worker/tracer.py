@@ -12,15 +12,15 @@ from typing import Any
 from billiard.einfo import ExceptionInfo
 from celery import Task, states
 from celery.app.trace import TraceInfo, build_tracer, trace_ok_t
-from celery.exceptions import Ignore, Retry
+from celery.exceptions import Ignore, MaxRetriesExceededError, Retry
 from celery.utils.serialization import get_pickleable_exception
 from django.db import connections
 
 from cadence_app import patches
 from cadence_app.celeryapp import call_header, payload, registry
-from cadence_app.worker import parent
+from cadence_app.worker import coroutines, parent, task_events
 from cadence_app.worker.guard import Guard
-from cadence_app.worker.run import Run, current_run
+from cadence_app.worker.run import Run, Verdict, current_run
 from cadence_app.worker.success_buffer import successes
 
 log = logging.getLogger(__name__)
@@ -38,16 +38,17 @@ class GuardedTracer:
     def reporting(self) -> Trace:
         task = self.task
         patches.install_in_task(task, retry=partial(_retry_in_the_row, task))
+        coroutines.install(task)
         trace: Trace = build_tracer(task.name, task, Info=Reporter, app=task.app, **self.options)
         return trace
 
     def __call__(self, task_id: str, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
-        # The header is removed, or Celery would copy it to messages that the task sends itself.
-        text = request.pop(call_header.NAME, None)
-        if text is None:
+        if not call_header.is_ours(request.get(call_header.NAME)):
             if successes.pending:
                 successes.flush()  # This task might take the process down with it.
             return self.plain(task_id, args, kwargs, request)
+        # These are removed, or Celery would copy them to messages that the task sends itself.
+        text, monitored = request.pop(call_header.NAME), request.pop(task_events.WANTED, False)
         try:
             header = call_header.read(text)
             connections.settings[header.alias]
@@ -59,10 +60,16 @@ class GuardedTracer:
             parent.bounce(header, ids, f"{self.task.name} no longer takes batches")
             return _not_started()
         guard = Guard(header, ids, with_payload=self.batched or header.bare)
-        if not (calls := guard.admit()):
+        calls = guard.admit()
+        if monitored:
+            task_events.announce(header, task_id, request.get("hostname"), started=bool(calls))
+        if not calls:
             return _not_started()
         name = args[0] if self.task.name == registry.FORWARD else self.task.name
         run = Run(self.task, name, header.alias, guard.version, calls)
+        run.is_watched = (
+            monitored or bool(request.get("errbacks")) or _asks_for_result(self.task, request)
+        )
         run.celery_decides |= bool(request.get("retries")) and guard.version == header.version
         if self.batched:
             args, kwargs = [run.batch()], {}
@@ -80,6 +87,10 @@ class GuardedTracer:
         return run.execute(trace, request, self.batched) or _not_started()
 
 
+def _asks_for_result(task: Task, request: dict[str, Any]) -> bool:
+    return bool(task.ignore_result) and request.get("ignore_result") is False
+
+
 def _not_started() -> Any:
     """Return what Celery's tracer does for a task that raised `Ignore`."""
     try:
@@ -92,14 +103,27 @@ def _not_started() -> Any:
 class Reporter(TraceInfo):
     """Celery makes one of these whenever a task ends other than by returning."""
 
-    __slots__ = ()
+    __slots__ = ("_verdict",)
 
     def __init__(self, state: str, retval: BaseException) -> None:
         run = current_run.get()
-        if run and run.end(retval) and state == states.FAILURE:
+        self._verdict = run.end(retval, traced=True) if run else None
+        if self._verdict in (Verdict.AGAIN, Verdict.UNKNOWN) and state == states.FAILURE:
             # Errbacks, `on_failure` and the result wait for the last attempt, as under autoretry.
             state, retval = states.RETRY, Retry(exc=get_pickleable_exception(retval))
+        elif self._verdict is Verdict.LAST and isinstance(retval, Retry):
+            # The task asked for a retry that the call may not have, as after a cancel.
+            state, retval = states.FAILURE, retval.exc or MaxRetriesExceededError(str(retval))
         super().__init__(state, retval)
+
+    def handle_failure(self, task: Task, req: Any, store_errors: bool = True, **_: Any) -> Any:
+        # Celery asks for no errbacks after a `Retry`, even one that has become the last failure.
+        return super().handle_failure(task, req, store_errors, call_errbacks=True)
+
+    def handle_retry(self, task: Task, req: Any, store_errors: bool = True, **more: Any) -> Any:
+        # Another worker may have stored the call's last result already.
+        store_errors &= self._verdict is not Verdict.UNKNOWN
+        return super().handle_retry(task, req, store_errors, **more)
 
 
 def _retry_in_the_row(
