@@ -95,7 +95,7 @@ class Promises(RuleBasedStateMachine):
         finally:
             logging.getLogger("cadence_app").removeHandler(self.log)
             self.timeline.__exit__()
-            DelayedCall.objects.all().delete()
+            DelayedCall._base_manager.all().delete()
             Mark.objects.all().delete()
             self.block.__exit__(None, None, None)
 

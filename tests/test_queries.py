@@ -62,12 +62,13 @@ def test_a_near_call_adds_only_its_claim(committing):
 @pytest.mark.parametrize("count", [10, 100])
 def test_bulk_paths_take_the_same_statements_at_any_size(timeline, count):
     Document.objects.bulk_create(Document() for _ in range(count))
+    keyed = calls.filter(key__startswith="k:")
     paths = [
         lambda: arm_many(count),
         lambda: arm_many(count, keyed=True),
         calls.run_now,
-        calls.filter(key__startswith="k:").cancel,
-        lambda: calls.filter(key__startswith="k:").update(state="failed") and calls.replay(),
+        keyed.cancel,
+        lambda: keyed.update(state="failed", wake_at=None) and calls.replay(),
         Document.objects.all().delete,
     ]
     counts = [len(statements(path)) for path in paths]

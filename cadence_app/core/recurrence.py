@@ -73,6 +73,20 @@ class Cron(Recurrence):
         return _cron(self.expression, self.zone, instant - instant % clock.SECOND)
 
 
+@dataclass(slots=True)
+class Succession(Recurrence):
+    """Has the occurrences of `former` up to and including `until`, and then those of `latter`."""
+
+    former: Recurrence
+    until: int
+    latter: Recurrence
+
+    def after(self, instant: int) -> int:
+        if instant < self.until and (found := self.former.after(instant)) <= self.until:
+            return found
+        return self.latter.after(max(instant, self.until))
+
+
 def recurrence_of(
     cron: str | None, zone: str | None, anchor: int | None, every: int | None, parts: int | None
 ) -> Recurrence:

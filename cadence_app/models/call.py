@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import UUID
 
-from django.db import models
+from django.db import models, router
 from django.db.models import Q
 from kombu.utils import json
 from uuid_utils.compat import uuid7
@@ -44,6 +44,11 @@ class StoredSignature(models.Model):
     def refresh_from_db(self, using: str | None = None, *args: Any, **kwargs: Any) -> None:
         """Reload from the instance's own database, because a replica may lack a recent write."""
         super().refresh_from_db(using or self._state.db, *args, **kwargs)
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        """Delete through the queryset, which first stops the work."""
+        using = using or router.db_for_write(type(self), instance=self)
+        return type(self)._default_manager.using(using).filter(pk=self.pk).delete()
 
     @property
     def args(self) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """The querysets of calls and schedules. Each method that changes rows chooses them once."""
 
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from django.db import models
 from django.db.models.sql import Query
@@ -23,9 +23,47 @@ class AdaptedQuery(Query):
         return compiler
 
 
-class CallQuerySet(models.QuerySet["DelayedCall"]):
+class GuardedQuerySet[M: models.Model](models.QuerySet[M]):
+    """Keeps Django's `update` and `delete` from leaving work that runs when it should not."""
+
+    #: Columns that mean nothing by themselves. Each maps to the column that must change with it,
+    #: and to what a caller should use instead.
+    dependent_columns: ClassVar[dict[str, tuple[str, str]]]
+
     def __init__(self, model: Any = None, query: Any = None, *args: Any, **kwargs: Any) -> None:
         super().__init__(model, query or AdaptedQuery(model), *args, **kwargs)
+
+    def update(self, **kwargs: Any) -> int:
+        for name, (partner, instead) in self.dependent_columns.items():
+            if name in kwargs and partner not in kwargs:
+                raise TypeError(
+                    f"update() cannot change {name}, as workers would not follow it. Use {instead}."
+                )
+        return super().update(**kwargs)
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        """Stop the rows' work, and then delete them."""
+        if self.query.is_sliced or self.query.combinator or self._fields is not None:  # type: ignore[attr-defined]
+            return super().delete()  # Django refuses these in its own words.
+        self._result_cache = None
+        return self._stop_and_delete()
+
+    def _stop_and_delete(self) -> tuple[int, dict[str, int]]:
+        raise NotImplementedError
+
+    # As in Django, a manager has no `delete`, so that deleting everything takes an `all()`.
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+class CallQuerySet(GuardedQuerySet["DelayedCall"]):
+    dependent_columns = {
+        "state": ("wake_at", "cancel() or replay()"),
+        "due_at": ("wake_at", "reschedule() or run_now()"),
+        **dict.fromkeys(("key", "owner", "name"), ("slot", "cancel(), and delay() again")),
+    }
+
+    def _stop_and_delete(self) -> tuple[int, dict[str, int]]:
+        return storage.delete_calls(storage.for_write(self, "delete calls"))
 
     def waiting(self) -> Self:
         """Return the calls that are pending or sent."""
@@ -58,9 +96,18 @@ class CallQuerySet(models.QuerySet["DelayedCall"]):
     del _method
 
 
-class ScheduleQuerySet(models.QuerySet["Schedule"]):
-    def __init__(self, model: Any = None, query: Any = None, *args: Any, **kwargs: Any) -> None:
-        super().__init__(model, query or AdaptedQuery(model), *args, **kwargs)
+class ScheduleQuerySet(GuardedQuerySet["Schedule"]):
+    dependent_columns = {
+        "state": ("wake_at", "pause(), resume() or unschedule()"),
+        **dict.fromkeys(
+            ("cron", "zone", "every", "intervals", "anchor", "next_at", "expires_at"),
+            ("wake_at", "schedule() with the same key"),
+        ),
+        **dict.fromkeys(("key", "owner", "name"), ("id", "unschedule(), and schedule() again")),
+    }
+
+    def _stop_and_delete(self) -> tuple[int, dict[str, int]]:
+        return storage.delete_schedules(storage.for_write(self, "delete schedules"))
 
     def in_force(self) -> Self:
         """Return the schedules that are active or paused."""

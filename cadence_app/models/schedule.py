@@ -39,6 +39,7 @@ class Schedule(StoredSignature):
     every = SpanField(null=True, help_text="For a pulse, its cycle.")
     intervals = models.IntegerField(null=True, help_text="The parts of a pulse's cycle.")
     anchor = InstantField(null=True, help_text="What `every` counts from.")
+    former_times = models.TextField(null=True, help_text="Those it may still owe runs of, in JSON.")
     expires_at = InstantField(null=True)
 
     # The schedule's policies.

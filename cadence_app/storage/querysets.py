@@ -1,5 +1,6 @@
 """Changes to all the calls or schedules of a queryset. The querysets' own methods lead here."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import IntegrityError, connections, router, transaction
-from django.db.models import QuerySet
+from django.db.models import ProtectedError, QuerySet
 
 from cadence_app.core import clock
 from cadence_app.core.readonly import require_writable
@@ -16,10 +17,13 @@ from cadence_app.storage import cancels, on_commit, rounds, schedule_rows, state
 from cadence_app.storage.backends import BACKENDS, Connection, get_backend
 from cadence_app.storage.compiled import dashed
 from cadence_app.storage.schedule_rows import ScheduleRow
-from cadence_app.storage.selection import Calls, require_supported, rows_to_update
+from cadence_app.storage.selection import Calls, require_supported, rows_to_update, with_ids
 
 REPLAY_TRIES = 10
 REPLAY_BATCH = 5000
+
+#: What Django's `delete()` returns: the number of rows, and the number for each model.
+type Deleted = tuple[int, dict[str, int]]
 
 
 def adapt(compiler: Any) -> None:
@@ -85,6 +89,46 @@ def _send_at_commit(calls: Calls, count: int) -> int:
     return count
 
 
+def delete_calls(calls: Calls) -> Deleted:
+    """Cancel the calls and delete them.
+
+    A running call keeps its row, which is all that stops another from starting under its key.
+    """
+
+    def delete(connection: Connection, ids: Sequence[str]) -> Deleted:
+        chosen = with_ids(calls, ids)
+        slots = {slot.hex for slot in chosen.values_list("slot", flat=True) if slot}
+        cancels.by(statements.cancel_id, calls.db, ids=ids)
+        deleted = QuerySet.delete(chosen.filter(lane=None))
+        get_backend(connection).forget_keys(connection, sorted(slots))
+        return deleted
+
+    return _total(_in_batches(calls, delete))
+
+
+def delete_schedules(schedules: QuerySet[Any]) -> Deleted:
+    declared = schedules.model.objects.using(schedules.db).in_force().exclude(declared_at=None)
+    if kept := list(schedules.filter(pk__in=list(declared.values_list("pk", flat=True)))):
+        raise ProtectedError(
+            f"The schedule {kept[0].key!r} is declared in code, so a sweep would store it again. "
+            "Remove its declaration or pause it, or leave it out with filter(declared_at=None).",
+            set(kept),
+        )
+
+    def delete(connection: Connection, ids: Sequence[str]) -> Deleted:
+        schedule_rows.unschedule(connection, ids)
+        deleted = QuerySet.delete(with_ids(schedules, ids))
+        get_backend(connection).forget_keys(connection, ids)
+        return deleted
+
+    return _total(_in_batches(schedules, delete))
+
+
+def _total(batches: list[Deleted]) -> Deleted:
+    counts = sum((Counter(by_model) for _, by_model in batches), Counter())
+    return counts.total(), dict(counts)
+
+
 def pause(schedules: QuerySet[Any]) -> int:
     return _change_schedules(schedules, schedule_rows.pause)
 
@@ -100,13 +144,28 @@ def unschedule(schedules: QuerySet[Any]) -> int:
 def _change_schedules(
     schedules: QuerySet[Any], change: Callable[[Connection, Sequence[str]], list[ScheduleRow]]
 ) -> int:
-    connection, count = connections[schedules.db], 0
+    def count(rows: list[ScheduleRow]) -> int:
+        on_commit.arm_schedules(schedules.db, rows)
+        return len(rows)
+
+    return sum(_in_batches(schedules, change, count))
+
+
+def _in_batches(
+    rows: QuerySet[Any],
+    work: Callable[[Connection, Sequence[str]], Any],
+    then: Callable[[Any], Any] = lambda result: result,
+) -> list[Any]:
+    """Run `work` on each batch of the rows' ids, and return what `then` makes of each result.
+
+    It is one transaction, except on MongoDB, where each batch is one and may be tried again.
+    """
+    connection = connections[rows.db]
     # The ids are sorted, so that two such changes take their locks in one order.
-    if not (ids := sorted({pk.hex for pk in schedules.values_list("pk", flat=True)})):
-        return 0
-    with transaction.atomic(schedules.db):
-        for some in batched(ids, schedule_rows.BATCH):
-            rows = get_backend(connection).atomically(connection, partial(change, connection, some))
-            on_commit.arm_schedules(schedules.db, rows)
-            count += len(rows)
-    return count
+    if not (ids := sorted({pk.hex for pk in rows.values_list("pk", flat=True)})):
+        return []
+    with transaction.atomic(rows.db):
+        return [
+            then(get_backend(connection).atomically(connection, partial(work, connection, some)))
+            for some in batched(ids, schedule_rows.BATCH)
+        ]

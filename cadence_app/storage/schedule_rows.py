@@ -6,7 +6,7 @@ here runs within a transaction.
     active ⇄ paused          active or paused ─▶ ended ─▶ active, when it is scheduled again
 """
 
-import logging
+import json
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -14,14 +14,12 @@ from typing import Any, NamedTuple
 from django.db import Error, OperationalError
 
 from cadence_app.core import clock
-from cadence_app.core.recurrence import NEVER, Recurrence, recurrence_of
+from cadence_app.core.recurrence import NEVER, Recurrence, Succession, recurrence_of
 from cadence_app.models import Schedule
 from cadence_app.models.call import StoredSignature
 from cadence_app.models.states import Lane, Missed, Overlap, ScheduleState
 from cadence_app.storage import cancels, statements
 from cadence_app.storage.backends import Connection, get_backend
-
-log = logging.getLogger("cadence_app.models.series")
 
 TABLE, CALLS = "cadence_app_schedule", "cadence_app_delayedcall"
 #: From 1000 ids on, MariaDB may read and lock other rows too.
@@ -62,6 +60,9 @@ class ScheduleRow(NamedTuple):
     created_at: int
     context: str | None = None
     anchor: int | None = None
+    #: A JSON list of `[until, cron, zone, anchor, every]`, oldest first: the times that it had
+    #: until each change, if occurrences were due and had not run.
+    former_times: str | None = None
     state: str = ACTIVE
     reason: str | None = None
     next_at: int | None = None
@@ -78,7 +79,12 @@ class ScheduleRow(NamedTuple):
         return self.key or f"{self.name} of {self.owner}"
 
     def recurrence(self) -> Recurrence:
-        return recurrence_of(self.cron, self.zone, self.anchor, self.every, self.intervals)
+        recurrence = recurrence_of(self.cron, self.zone, self.anchor, self.every, self.intervals)
+        if self.former_times:
+            for until, cron, zone, anchor, every in reversed(json.loads(self.former_times)):
+                former = recurrence_of(cron, zone, anchor, every, None)
+                recurrence = Succession(former, until, recurrence)
+        return recurrence
 
     def upcoming(self, due: int) -> tuple[int | None, int | None]:
         """Return `next_at` and `wake_at` for an occurrence at `due`.
@@ -221,15 +227,14 @@ def _in_place_of(
     if new.expires_at != old.expires_at:
         statements.expire(connection.alias, at=new.expires_at, slots=[old.id])
     if timing(old) == timing(new):
-        new = new._replace(anchor=old.anchor)
+        new = new._replace(anchor=old.anchor, former_times=old.former_times)
     elif due and due <= now and not (old.intervals or new.intervals):
-        # An occurrence is already due and still runs. The new times begin after it, and not in the
-        # past.
-        new = new._replace(anchor=now)
-        if old.missed == Missed.CATCH_UP and old.recurrence().after(due) <= now:
-            log.warning("Dropped all but the first that %r owed, as its times changed.", old.label)
+        # What is already due stays due, for `missed` to decide on. The new times begin now.
+        owing = [each for each in json.loads(old.former_times or "[]") if each[0] >= due]
+        owing.append([now, old.cron, old.zone, old.anchor, old.every])
+        new = new._replace(anchor=now, former_times=json.dumps(owing))
     else:
-        due = None
+        new, due = new._replace(former_times=None), None
     return new.starting(due or new.recurrence().after(now))
 
 

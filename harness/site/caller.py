@@ -76,7 +76,7 @@ class Caller:
         return dict(Counter(DelayedCall.objects.values_list("state", flat=True)))
 
     def overwrite(self, call: UUID, **columns: object) -> None:
-        DelayedCall.objects.filter(pk=call).update(**columns)
+        DelayedCall._base_manager.filter(pk=call).update(**columns)
 
     def begin(self) -> None:
         transactions.begin()

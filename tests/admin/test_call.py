@@ -85,7 +85,7 @@ def test_it_links_to_an_owner_that_the_user_may_see(staff):
     assert page(customer) not in staff("view").get(page(call)).text
     assert page(customer) in staff("view", "view_customer").get(page(call)).text
     for owner in ("gone.model:1", "orders.customer@other:1", "sample.document:1", "odd"):
-        DelayedCall.objects.update(owner=owner)
+        DelayedCall._base_manager.update(owner=owner)
         assert f"<dd>{owner}</dd>" in staff("view", "view_customer").get(page(call)).text
 
 

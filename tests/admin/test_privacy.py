@@ -83,7 +83,7 @@ def test_users_text_stays_text(operator, timeline, small):
     schedule, call = hourly(note.s(SCRIPT), key=SCRIPT), failed(timeline, SCRIPT, key=SCRIPT)
     others = [arm(note.s(n), key=f"{SCRIPT}{n}") for n in range(4)]
     columns = ("task", "queue", "name", "worker", "reason", "traceback", "options", "context")
-    DelayedCall.objects.update(**dict.fromkeys(columns, SCRIPT), trail=json.dumps([SCRIPT]))
+    DelayedCall._base_manager.update(**dict.fromkeys(columns, SCRIPT), trail=json.dumps([SCRIPT]))
     Schedule.objects.update(task=SCRIPT, queue=SCRIPT, reason=SCRIPT)
     searched = f"{LIST}?q={SCRIPT}*&task={SCRIPT}"
 

@@ -104,10 +104,40 @@ def test_a_removed_declaration_is_not_ended_and_revived_while_old_code_runs(time
     assert schedules.get().revision == 0
 
 
-def test_a_rollback_to_the_old_code_restores_its_values(timeline, deploy):
-    for label in ("old", "new", "old"):
-        serve(timeline, MINUTE, deploy(lambda: declare(label, cron="* * * * *")))  # noqa: B023
-    assert labels() == ["old", "new", "old"]
+def version(label):
+    return lambda: declare(label, cron="* * * * *")
+
+
+@pytest.mark.parametrize("between", [[], ["other"]], ids=["last", "earlier"])
+def test_old_code_that_restarts_during_a_deploy_follows_the_new(timeline, deploy, between):
+    for label in ("old", *between, "new"):
+        serve(timeline, MINUTE, new := deploy(version(label)))
+    runs.clear()
+    for _ in range(3):
+        restarted = deploy(version("old"))
+        serve(timeline, 6 * MINUTE, restarted, restarted, new)
+    assert labels() == ["new"] * 18
+    assert schedules.get().revision == 1 + len(between)
+
+
+def test_a_rollback_restores_the_old_values_once_the_new_code_is_gone(timeline, deploy):
+    for label in ("old", "new"):
+        serve(timeline, MINUTE, deploy(version(label)))
+    serve(timeline, 4 * MINUTE, deploy(version("old")))
+    assert schedules.get().args == ("old",)
+    serve(timeline, MINUTE, deploy(version("new")))
+    assert schedules.get().args == ("new",)
+    assert began(MINUTE) == list(range(1, 8))
+
+
+def test_new_code_that_was_only_quiet_takes_its_schedule_back_and_keeps_it(timeline, deploy):
+    for label in ("old", "new"):
+        serve(timeline, MINUTE, new := deploy(version(label)))
+    restarted = deploy(version("old"))
+    for _ in range(2):
+        serve(timeline, 5 * MINUTE, restarted)
+        serve(timeline, MINUTE, new)
+    assert (schedules.get().args, schedules.get().revision) == (("new",), 3)
 
 
 def test_the_old_code_has_its_way_again_once_a_canary_is_gone(timeline, deploy):

@@ -73,7 +73,7 @@ def test_renamed_carries_a_schedule_over(timeline, settings):
 def test_a_schedule_that_cannot_be_read_holds_up_no_other_and_is_reported(timeline, caplog):
     hourly(note.s("bad"), key="bad", cron="@hourly")
     hourly(note.s("good"), key="good")
-    Schedule.objects.filter(key="bad").update(zone="Lost/Zone")
+    Schedule._base_manager.filter(key="bad").update(zone="Lost/Zone")
     timeline.advance(HOUR + 2 * MINUTE)
     assert (labels(), codes()) == (["good"], ["schedule_lag"])
     assert "The schedule 'bad' cannot go on" in caplog.text

@@ -66,8 +66,8 @@ def test_a_long_outage_is_one_logged_drop(timeline, caplog):
     ("terms", "overdue"),
     [
         ({"missed": "catch_up"}, None),
-        ({"missed": "latest", "overlap": "queue"}, None),
-        ({"missed": "drop", "overlap": "queue"}, None),
+        ({"missed": "latest", "overlap": "queue"}, HOUR - SECOND / 10**6),
+        ({"missed": "drop", "overlap": "queue"}, 30 * SECOND),
         ({"missed": "latest"}, HOUR - SECOND / 10**6),
         ({"missed": "drop"}, 30 * SECOND),
         ({"missed": "drop", "every": MINUTE}, 6 * SECOND),

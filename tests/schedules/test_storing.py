@@ -90,17 +90,6 @@ def test_new_times_count_from_now(timeline):
     assert began(SECOND) == [3 * 3600 - 1, 5 * 3600 - 1]
 
 
-@pytest.mark.parametrize("times", [{"cron": "0,45 * * * *"}, {"every": 15 * MINUTE}])
-def test_new_times_keep_the_first_that_is_owed_and_add_none_in_the_past(timeline, times, caplog):
-    hourly(missed="catch_up")
-    timeline.jump(3.5 * HOUR)
-    timeline.sweep()
-    hourly(missed="catch_up", **times)
-    timeline.advance(20 * MINUTE)
-    assert due() == [1, 3.75]
-    assert "Dropped all but the first that 'k' owed" in caplog.text
-
-
 def test_keys_are_exact_and_apart_from_those_of_calls(timeline):
     keys = ["k", "K", "k ", "ké", "k\N{GRINNING FACE}"]
     for key in keys:

@@ -144,7 +144,7 @@ def busy_shop(transactional_db, settings, mailoutbox):
         # On a stopped clock nothing is ever late.
         for pk in list(DelayedCall.objects.filter(attempt__gt=0, history=None).values_list("pk")):
             late = int(chance.lognormvariate(8, 0.5))
-            DelayedCall.objects.filter(pk=pk[0]).update(due_at=F("due_at") - late)
+            DelayedCall._base_manager.filter(pk=pk[0]).update(due_at=F("due_at") - late)
         schedule = customer.delays.schedule(
             news, name="digest", cron="0 9 * * MON", missed="latest", overlap="skip"
         )

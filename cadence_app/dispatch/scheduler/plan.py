@@ -64,16 +64,22 @@ class Plan:
 
     def overdue(self, taken: int) -> int | None:
         row = self.row
-        if row.overdue_given or row.missed == CATCH_UP or row.overlap == QUEUE:
+        if row.overdue_given or row.missed == CATCH_UP:
             return row.overdue
-        return _drop_tolerance(self.due - taken) if row.missed == DROP else self.due - taken - 1
+        if row.missed == LATEST:
+            return self.due - taken - 1
+        waited = max(self.now - taken, 0) if self._is_queued(taken) else 0
+        return waited + _drop_tolerance(self.due - taken)
+
+    def _is_queued(self, due: int) -> bool:
+        """Return whether the occurrence had to wait for the last run."""
+        return self.run is not None and self.row.overlap == QUEUE and due < self.run.end
 
     def _first_worth_running(self) -> int:
-        row, recurrence, run = self.row, self.recurrence, self.run
+        row, recurrence = self.row, self.recurrence
         first = self.due if row.missed == CATCH_UP else recurrence.latest(self.due, self.now)
         allowed = row.overdue
-        queued = run and row.overlap == QUEUE and first < run.end
-        if allowed is None and row.missed == DROP and not queued:
+        if allowed is None and row.missed == DROP and not self._is_queued(first):
             allowed = _drop_tolerance(recurrence.after(first) - first)
         if allowed is not None and first < self.now - allowed:
             return recurrence.after(self.now - allowed - 1)

@@ -3,9 +3,15 @@
 A row notes when the process that wrote its values started. A process that started later is taken
 to have the newer code: it may write other values, and it arms nothing that it does not declare.
 An older process follows the row. Once no sweep has confirmed a row for a while, any process may
-change or end it, which is how a removal or a rollback is completed.
+change or end it, which is how a removal is completed.
+
+Old code can start late too, so values that have been in force keep the age that they first had.
+A process that brings them back is either a restart during a deploy or a rollback. Only the newer
+code's going quiet tells the two apart.
 """
 
+import hashlib
+import json
 import logging
 from functools import partial
 
@@ -17,7 +23,7 @@ from cadence_app.core import clock
 from cadence_app.core.recurrence import NEVER
 from cadence_app.dispatch.prune import prune_schedules
 from cadence_app.dispatch.scheduler import declared
-from cadence_app.models import DelayedCall, Schedule
+from cadence_app.models import DelayedCall, Mark, Schedule
 from cadence_app.storage import schedule_rows
 from cadence_app.storage.backends import Connection, get_backend
 from cadence_app.storage.connection import internal_connection
@@ -27,6 +33,8 @@ log = logging.getLogger("cadence_app.schedules.upkeep")
 
 EVERY = 60 * clock.SECOND
 FORGOTTEN = 10 * EVERY
+#: Code that has confirmed no row for this long is taken to have been rolled back.
+WITHDRAWN = 3 * EVERY
 PRUNE_SECONDS = 1.0
 
 started_at = clock.now()
@@ -52,7 +60,8 @@ def may_arm(row: ScheduleRow, now: int) -> bool:
         return True
     if row.region not in _own:
         _declared_rows(row.region)
-    return row.id in _own[row.region] or not _gives_way(row, now)
+    is_newer = started_at >= row.declared_at or _is_forgotten(row, now)
+    return row.id in _own[row.region] or not is_newer
 
 
 def _declared_rows(rank: int) -> dict[str, ScheduleRow]:
@@ -64,9 +73,28 @@ def _declared_rows(rank: int) -> dict[str, ScheduleRow]:
     return in_code
 
 
-def _gives_way(row: ScheduleRow, now: int) -> bool:
-    """Return whether the row must give way to this process's code."""
-    return started_at >= (row.declared_at or 0) or _is_forgotten(row, now)
+def _gives_way(using: str, old: ScheduleRow, new: ScheduleRow, now: int) -> bool:
+    """Return whether the row's values must give way to this process's."""
+    written_at = old.declared_at or 0
+    is_newer = (_first_declared(using, new) or started_at) >= (
+        _first_declared(using, old) or written_at
+    )
+    is_rollback = started_at >= written_at and (old.seen_at or 0) < now - WITHDRAWN
+    return is_newer or is_rollback or _is_forgotten(old, now)
+
+
+def _mark(row: ScheduleRow) -> str:
+    """Name the mark that keeps the age of a row's values once they have been replaced."""
+    # Some databases return a boolean as a number.
+    values = [int(each) if type(each) is bool else each for each in schedule_rows.definition(row)]
+    digest = hashlib.blake2b(json.dumps(values).encode(), digest_size=8).hexdigest()
+    return f"declared:{row.id}:{digest}"
+
+
+def _first_declared(using: str, row: ScheduleRow) -> int | None:
+    """Return when the first process with these values started, if they were ever replaced."""
+    marks = Mark.objects.using(using).filter(name=_mark(row))
+    return marks.values_list("value", flat=True).first()
 
 
 def _is_forgotten(row: ScheduleRow, now: int) -> bool:
@@ -108,8 +136,18 @@ def _sync_row(
             log.info("The schedule %r is no longer declared, and has ended.", old.key)
     elif old and schedule_rows.is_unchanged(old, new):
         schedule_rows.write(connection, [old._replace(seen_at=now)], ["seen_at"])
-    elif old is None or old.state == schedule_rows.ENDED or _gives_way(old, now):
-        if old and old.state == schedule_rows.ENDED and (new.expires_at or NEVER) <= now:
-            return
-        get_backend(connection).hold_keys(connection, [new.id], wait=False)
-        schedule_rows.put(connection, old, new._replace(declared_at=started_at, seen_at=now))
+    elif old is None or old.state == schedule_rows.ENDED:
+        if old is None or (new.expires_at or NEVER) > now:
+            _put(connection, old, new._replace(declared_at=started_at, seen_at=now))
+    elif _gives_way(using := connection.alias, old, new, now):
+        age = _first_declared(using, old) or old.declared_at
+        Mark.objects.using(using).put(_mark(old), now, age)
+        # Values that come back are dated now, so that no process which is already running can be
+        # taken for their rollback.
+        declared_at = now if _first_declared(using, new) else started_at
+        _put(connection, old, new._replace(declared_at=declared_at, seen_at=now))
+
+
+def _put(connection: Connection, old: ScheduleRow | None, new: ScheduleRow) -> None:
+    get_backend(connection).hold_keys(connection, [new.id], wait=False)
+    schedule_rows.put(connection, old, new)
