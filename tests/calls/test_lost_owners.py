@@ -85,7 +85,7 @@ def test_a_call_that_is_armed_while_its_owner_is_deleted_does_not_run(committing
 
 def test_a_call_whose_model_is_unknown_runs(timeline):
     arm_on(Document.objects.create(), note.s("a"))
-    DelayedCall.objects.update(owner="gone.model:1")
+    DelayedCall._base_manager.update(owner="gone.model:1")
     timeline.advance(HOUR)
     assert labels() == ["a"]
 
