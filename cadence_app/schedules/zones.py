@@ -57,7 +57,7 @@ def _hint(name: str) -> str:
             )
     windows = {_folded(theirs): ours for theirs, ours in win_tz.items()}
     likely = windows.get(name) or _likely_place(name)
-    return f'Did you mean zone="{likely}"?' if likely else NO_HINT
+    return f"Did you mean {likely!r}?" if likely else NO_HINT
 
 
 def _likely_place(name: str) -> str | None:

@@ -31,7 +31,7 @@ MISTAKES = [
     ({"cron": ""}, "five fields"),
     ({"cron": crontab()}, "cron is <crontab"),
     ({"cron": "1," * 200 + "1 * * * *"}, "at most 255"),
-    ({"cron": "@daily", "zone": "Europe/Pariss"}, 'Did you mean zone="Europe/Paris"'),
+    ({"cron": "@daily", "zone": "Europe/Pariss"}, "zone is .* Did you mean 'Europe/Paris'"),
     ({"cron": "@daily", "zone": "../../etc/passwd"}, "zone is"),
     ({"cron": "@daily", "zone": timezone(2 * HOUR)}, "zone is"),
     ({"cron": "@daily", "every": DAY}, "either cron"),

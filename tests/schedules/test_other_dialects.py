@@ -27,7 +27,7 @@ def refusal(**given):
 
 
 def suggested(name, message):
-    return re.findall(rf'{name}="([^"]+)"', message)
+    return re.findall(rf"""(?:{name}="|Did you mean ')([^"']+)""", message)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,6 @@ def test_a_zone_gets_a_right_hint_or_none(zone, hints):
     message = refusal(zone=zone)
     assert message.startswith("zone is")
     assert suggested("zone", message) == [read(zone=hint).zone for hint in hints] == hints
-    assert "Did you mean" not in message or hints
 
 
 @pytest.mark.parametrize("hours", range(-12, 15))
