@@ -7,6 +7,7 @@ here runs within a transaction.
 """
 
 import json
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from cadence_app.models.call import StoredSignature
 from cadence_app.models.states import Lane, Missed, Overlap, ScheduleState
 from cadence_app.storage import cancels, statements
 from cadence_app.storage.backends import Connection, get_backend
+
+log = logging.getLogger("cadence_app.models.series")
 
 TABLE, CALLS = "cadence_app_schedule", "cadence_app_delayedcall"
 #: From 1000 ids on, MariaDB may read and lock other rows too.
@@ -233,6 +236,7 @@ def _in_place_of(
         owing = [each for each in json.loads(old.former_times or "[]") if each[0] >= due]
         owing.append([now, old.cron, old.zone, old.anchor, old.every])
         new = new._replace(anchor=now, former_times=json.dumps(owing))
+        log.info("The schedule %r has new times, and is still behind on its old ones.", old.label)
     else:
         new, due = new._replace(former_times=None), None
     return new.starting(due or new.recurrence().after(now))
