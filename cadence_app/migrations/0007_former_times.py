@@ -8,7 +8,7 @@ AddNullField = import_module("cadence_app.migrations.0003_schedules").AddNullFie
 
 
 class Migration(migrations.Migration):
-    dependencies = [("cadence_app", "0005_tenants")]
+    dependencies = [("cadence_app", "0006_retry_expiry")]
 
     operations = [
         AddNullField(
