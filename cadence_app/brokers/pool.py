@@ -1,8 +1,11 @@
 """Keeps Cadence's own broker connections, which confirm where they can and never hang."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Protocol
 
 from celery import Celery
 
@@ -14,14 +17,17 @@ from cadence_app.core.forks import register_at_fork
 lazy from cadence_app.brokers.rabbitmq import RabbitMQPublisher
 lazy from cadence_app.brokers.sqs import SQSPublisher  # Only a project on SQS has boto3.
 
-_idle: list[Publisher] = []
+#: A connection that the broker closed while it lay idle fails within this time.
+STALE_SECONDS = 1
+
+_idle: dict[Celery, list[Publisher]] = defaultdict(list)
 register_at_fork(after_in_child=_idle.clear)
 
 
 def prepare() -> None:
     """Load the broker's transport, which takes longer than a caller may wait for a publish."""
-    if not _idle:
-        _idle.append(_new_publisher(celery_app()))
+    if not _idle[app := celery_app()]:
+        _new_publisher(app)
 
 
 def publish(messages: Sequence[TaskMessage]) -> Rejected:
@@ -34,31 +40,44 @@ def overtakable(queue: str) -> int:
     return _with_publisher(lambda publisher: publisher.overtakable(queue))
 
 
-def _with_publisher[T](action: Callable[[Publisher], T]) -> T:
-    publisher = _take_publisher(celery_app())
+class Discardable(Protocol):
+    def discard(self) -> None: ...
+
+
+def with_connection[C: Discardable, T](
+    idle: list[C], connect: Callable[[], C], action: Callable[[C], T]
+) -> T:
+    """Run the action on an idle connection or a new one, and then leave that in `idle`.
+
+    A connection that fails is discarded. If it had gone stale, the action runs again on a new one.
+    """
+    reused = None
+    with suppress(IndexError):
+        reused = idle.pop()
     while True:
-        reused, began = publisher.producer is not None, time.monotonic()
+        connection, began = reused or connect(), time.monotonic()
         try:
-            publisher.open()
-            result = action(publisher)
-        except Exception as error:
-            publisher.discard()
-            # A connection that the broker closed while it lay idle fails at once, and only that
-            # case is worth another try.
-            if not reused or time.monotonic() > began + 1:
-                raise BrokerDown(repr(error.__cause__ or error)) from error
-            publisher = _new_publisher(publisher.app)
+            result = action(connection)
+        except Exception:
+            connection.discard()
+            if reused is None or time.monotonic() > began + STALE_SECONDS:
+                raise
+            reused = None
         else:
-            _idle.append(publisher)
+            idle.append(connection)
             return result
 
 
-def _take_publisher(app: Celery) -> Publisher:
-    with suppress(IndexError):
-        while (publisher := _idle.pop()).app is not app:
-            publisher.discard()
-        return publisher
-    return _new_publisher(app)
+def _with_publisher[T](action: Callable[[Publisher], T]) -> T:
+    def open_and_act(publisher: Publisher) -> T:
+        publisher.open()
+        return action(publisher)
+
+    app = celery_app()
+    try:
+        return with_connection(_idle[app], partial(_new_publisher, app), open_and_act)
+    except Exception as error:
+        raise BrokerDown(repr(error.__cause__ or error)) from error
 
 
 def _new_publisher(app: Celery) -> Publisher:

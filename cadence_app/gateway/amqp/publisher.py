@@ -1,15 +1,15 @@
 """Sends stored messages on to their exchanges, on connections that are kept between batches."""
 
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from amqp.exceptions import ChannelError, NotFound
 from kombu.entity import PERSISTENT_DELIVERY_MODE
 
+from cadence_app.brokers import pool
 from cadence_app.brokers.base import NotTaken, Unsendable, drop
 from cadence_app.brokers.confirms import ConfirmingPublisher
 from cadence_app.core import clock
@@ -153,24 +153,16 @@ def _to_outgoing(message: StoredMessage, now: int) -> OutgoingMessage:
 
 def publish(broker: Address, messages: list[OutgoingMessage]) -> None:
     """Publish on an idle connection or a new one. Each unconfirmed message gets its `error`."""
-    publisher = None
-    with suppress(IndexError):
-        publisher = _idle[broker].pop()
-    while messages:
-        reused, began = publisher is not None, time.monotonic()
-        try:
-            publisher = publisher or ExchangePublisher(broker)
-            publisher.publish(messages)
-        except Exception as error:
-            if publisher:
-                publisher.discard()
-            publisher = None
-            messages = [each for each in messages if not (each.confirmed or each.error)]
-            # A connection that the broker closed while it lay idle fails at once.
-            if not reused or time.monotonic() > began + 1:
-                for message in messages:
-                    message.error = ConnectionError(f"{broker} cannot be used: {error!r}")
-                return
-        else:
-            _idle[broker].append(publisher)
-            return
+
+    def unanswered() -> list[OutgoingMessage]:
+        return [each for each in messages if not (each.confirmed or each.error)]
+
+    try:
+        pool.with_connection(
+            _idle[broker],
+            partial(ExchangePublisher, broker),
+            lambda publisher: publisher.publish(unanswered()),
+        )
+    except Exception as error:
+        for message in unanswered():
+            message.error = ConnectionError(f"{broker} cannot be used: {error!r}")
