@@ -9,7 +9,9 @@ services:
   web: *shop
   worker: *shop
   beat: *shop
-  gateway: *shop
+  gateway:
+    <<: *shop
+    configs: [{source: delayd, target: /etc/delayd.toml}]
 
   broker:
     image: rabbitmq:4.2
@@ -24,6 +26,11 @@ services:
     volumes: !override ["rabbitmq:/var/lib/rabbitmq"]
     healthcheck:
       test: [CMD, rabbitmq-diagnostics, --quiet, check_port_listener, "5672"]
+
+configs:
+  # Both RabbitMQs have the virtual host "/", so the gateway must be told that they are apart.
+  delayd:
+    content: gateway.shared = false
 
 volumes:
   rabbitmq:

@@ -36,10 +36,12 @@ class Config:
     visibility_timeout: int = 30
     allow: tuple[str, ...] = ()
     unreserved: tuple[str, ...] = ()
+    #: Whether Celery uses the same virtual host or account. With None, its settings decide.
+    shared: bool | None = None
     dead_letter_queue: str | None = None
     attempts: int = 12
     backoff: int = 2
-    #: The keys in the file that have no effect.
+    #: The keys in the file, and the variables, that have no effect.
     ignored: tuple[str, ...] = ()
 
     @property
@@ -115,6 +117,7 @@ KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "sqs.visibility_timeout": ("visibility_timeout", _number(0, 43_200)),
     "gateway.allow": ("allow", _allow_list),
     "gateway.unreserved": ("unreserved", _names),
+    "gateway.shared": ("shared", _flag),
     "gateway.dead_letter_queue": ("dead_letter_queue", _name),
     "gateway.attempts": ("attempts", _number(1, MAX_ATTEMPTS)),
     "gateway.backoff": ("backoff", _number(0, 86_400)),
@@ -126,25 +129,23 @@ UNUSED = {
 }
 #: These keys may be blank, as in a file for the other broker, or if the environment gives them.
 MAY_BE_BLANK = ("amqp.url", "sqs.region", "sqs.queue")
+#: For each broker, the key that the environment overrides, and its variables in order of rank.
+ENVIRONMENT = {
+    "amqp": ("amqp.url", address.VARIABLES),
+    "sqs": ("sqs.queue", ("DELAYD_SQS_QUEUE_NAME",)),
+}
 
 
 def load(path: Path | None, broker: str = "amqp") -> Config:
     """Return the settings, with the environment overriding the file. Raise `Misconfigured`."""
-    overrides: dict[str, Any] = {"broker": broker}
-    for variable, key in [
-        ("AMQP_URL", "amqp.url"),
-        ("SQS_QUEUE_NAME", "sqs.queue"),
-        ("DELAYD_SQS_QUEUE_NAME", "sqs.queue"),
-    ]:
-        if key.startswith(broker) and (value := os.environ.get(variable, "").strip()):
-            name, read = KEYS[key]
-            try:
-                overrides[name] = read(value)
-            except ValueError as error:
-                raise Misconfigured(f"{variable} {error}") from None
-    fields = _read(TomlFile(path), overridden=set(overrides)) if path else {}
+    toml, overrides = TomlFile(path) if path else None, _from_environment(broker)
+    fields = _read(toml, overridden=set(overrides)) if toml else {}
+    if toml and "address" in overrides and not _variable("DELAYD_AMQP_URL"):
+        _require_same_broker(toml, overrides["address"])
+    if broker == "sqs" and _variable("SQS_QUEUE_NAME") and "sqs_queue" not in fields | overrides:
+        fields["ignored"] = (*fields.get("ignored", ()), "SQS_QUEUE_NAME")
     fields.setdefault("bind", (fields.get("exchange", Config.exchange),))
-    config = Config(**fields, **overrides)
+    config = Config(broker=broker, **fields, **overrides)
     if config.dead_letters == config.input_queue:
         raise Misconfigured("gateway.dead_letter_queue is the input queue. Give another name.")
     if broker == "amqp" and config.address is None:
@@ -152,6 +153,35 @@ def load(path: Path | None, broker: str = "amqp") -> Config:
         if config.address is None:
             raise Misconfigured("There is no broker. Set AMQP_URL, or give -c a file with its url.")
     return config
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _from_environment(broker: str) -> dict[str, Any]:
+    key, variables = ENVIRONMENT[broker]
+    name, read = KEYS[key]
+    for variable in filter(_variable, variables):
+        try:
+            return {name: read(_variable(variable))}
+        except ValueError as error:
+            raise Misconfigured(f"{variable} {error}") from None
+    return {}
+
+
+def _require_same_broker(file: TomlFile, given: Address) -> None:
+    """AMQP_URL may be the application's own, so it can give the login but not another broker."""
+    try:
+        written = address.parse(file.values.get("amqp.url"))
+    except ValueError:
+        return
+    if str(written) != str(given):
+        raise file.error_at(
+            "amqp.url",
+            f"is {written}, but AMQP_URL is {given}. Remove the line to use AMQP_URL, "
+            "or set DELAYD_AMQP_URL to the one that the gateway should use.",
+        )
 
 
 def _read(file: TomlFile, overridden: set[str]) -> dict[str, Any]:

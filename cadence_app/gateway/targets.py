@@ -39,6 +39,9 @@ class TargetPolicy:
         if reason := self._why_refused(target):
             raise Malformed(f"delayd-target is {target!r:.80}, which {reason}.")
 
+    def belongs_to_celery(self, name: str) -> bool:
+        return name in self.celery_names or bool(self.celery_pattern.match(name))
+
     def _why_refused(self, target: str) -> str | None:
         # RabbitMQ removes line ends from some names, and its tools write "" as amq.default.
         if target.strip().lower() in ("", "amq.default"):
@@ -46,7 +49,7 @@ class TargetPolicy:
         if not target.isprintable():
             return "has characters that are not printable"
         if target not in self.config.unreserved:
-            if target in self.celery_names or self.celery_pattern.match(target):
+            if self.belongs_to_celery(target):
                 return "is one of Celery's own exchanges and queues"
             if target in self.own_names:
                 return "is the gateway's own input or dead-letter queue"
@@ -85,9 +88,13 @@ def _names(entity: Any) -> Iterator[str]:
             yield exchange.name
 
 
+def sqs_name(name: str, options: Mapping[str, Any]) -> str:
+    return str(Channel.entity_name(None, options.get("queue_name_prefix", "") + name))
+
+
 def _on_sqs(names: set[str], options: Mapping[str, Any]) -> Iterator[str]:
     """Yield the names as kombu spells them on SQS, and those of the predefined queues."""
     for name in names:
-        yield Channel.entity_name(None, options.get("queue_name_prefix", "") + name)
+        yield sqs_name(name, options)
     for queue in options.get("predefined_queues", {}).values():
         yield queue["url"].rpartition("/")[2]

@@ -33,7 +33,7 @@ auto_ack = true
 
 @pytest.fixture(autouse=True)
 def _no_variables(monkeypatch):
-    for name in "AMQP_URL", "SQS_QUEUE_NAME", "DELAYD_SQS_QUEUE_NAME":
+    for name in "AMQP_URL", "DELAYD_AMQP_URL", "SQS_QUEUE_NAME", "DELAYD_SQS_QUEUE_NAME":
         monkeypatch.delenv(name, raising=False)
 
 
@@ -92,7 +92,7 @@ def test_the_command_gives_one_notice_and_no_password(saved, capsys):
     call_command("cadence", "gateway", "-c", str(saved(OLD)), "--check")
     shown = capsys.readouterr().out
     assert "no use here: data_dir, raft.peers, amqp.queue.auto_ack.\n" in shown
-    assert "Give each the URL of amqp://127.0.0.1:1/%2F as AMQP_URL" in shown
+    assert "Give each the URL of amqp://127.0.0.1:1/%2F as DELAYD_AMQP_URL" in shown
     assert "amqp.qos = 25\n" in shown
     assert "hunter2" not in shown
 
@@ -107,7 +107,7 @@ def test_a_file_that_is_missing_or_names_no_broker(saved, tmp_path, celery_conf)
 
 
 def test_the_environment_overrides_the_file(monkeypatch):
-    monkeypatch.setenv("AMQP_URL", URL)
+    monkeypatch.setenv("DELAYD_AMQP_URL", URL)
     monkeypatch.setenv("DELAYD_SQS_QUEUE_NAME", "in.fifo")
     assert config.load(SAMPLE).address.port == 1
     read = config.load(SAMPLE, "sqs")

@@ -85,6 +85,8 @@ def test_the_gateways_profile_adds_it_and_a_broker_for_its_clients(variant, serv
     assert with_it.keys() - services.keys() == {"gateway", "rabbit"}
     assert with_it["gateway"]["environment"] == services["worker"]["environment"]
     assert with_it["gateway"]["depends_on"].keys() == {"migrate", "broker", "rabbit"}
+    mounted = [each["target"] for each in with_it["gateway"].get("configs", ())]
+    assert mounted == ["/etc/delayd.toml"] * ("rabbitmq" in variant)
     rabbit = with_it["rabbit"]
     assert (rabbit["user"], [port["host_ip"] for port in rabbit["ports"]]) == (
         "rabbitmq",

@@ -226,7 +226,8 @@ def test_two_brokers_on_one_database_each_get_their_own(
         cadence = QUICK | {"GATEWAY_SECRETS": {"other": other.url}}
         # The first is also Celery's broker, so nothing more need be said of it.
         site = watch(Deployment.on(url, rabbit, cadence=cadence, env={"AMQP_URL": ""}))
-        start_gateway(site), start_gateway(site, toml=f'[amqp]\nurl = "{other.url}"')
+        start_gateway(site, toml='gateway.allow = ["out"]')
+        start_gateway(site, toml=f'amqp.url = "{other.url}"\ngateway.shared = false')
         (second := Pika(other.url)).target("out")
         client.send(b"first", key="k")
         second.send(b"second", key="k")

@@ -103,7 +103,11 @@ def test_a_delayd_client_gets_its_messages_back_in_due_order_and_unchanged(site,
         assert int(each["Attributes"]["SentTimestamp"]) + 1 >= began * 1000 + int(each["Body"])
         [(name, date)] = each["MessageAttributes"].items()
         assert name == "x-delayd-date"
-        assert began - 1 <= datetime.fromisoformat(date["StringValue"]).timestamp() <= time.time()
+        assert (
+            began - 1
+            <= datetime.strptime(date["StringValue"], "%a, %d %b %Y %H:%M:%S %z").timestamp()
+            <= time.time()
+        )
     reach(site, done=5, cancelled=1)
     assert client.counts() == client.counts("out") == (0, 0)
 
@@ -166,6 +170,7 @@ def test_it_outlasts_outages_and_gives_back_what_it_cannot_store(site, postgres,
     sqs.kill()
     gateway.wait_for_output("The broker cannot be used")
     sqs.start()
+    wait_for(lambda: gateway.output().count("Listening to") > 1, "another connection")
     postgres.kill()
     client.send("held", HOUR)
     gateway.wait_for_output("cannot be stored")

@@ -14,6 +14,8 @@ from cadence_app.gateway.errors import UnknownBroker
 
 PORTS = {"amqp": 5672, "pyamqp": 5672, "amqps": 5671}
 HEARTBEAT_SECONDS = 20
+#: The first is the gateway's alone. The second is delayd's, and many applications' too.
+VARIABLES = ("DELAYD_AMQP_URL", "AMQP_URL")
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def find(name: str) -> Address:
         except ValueError as error:
             raise UnknownBroker(f"CADENCE['GATEWAY_SECRETS'][{name!r}] {error}") from None
     for address in (
-        *_parse_valid([*named.values(), os.environ.get("AMQP_URL", "")]),
+        *_parse_valid([*named.values(), *(os.environ.get(each, "") for each in VARIABLES)]),
         *celery_addresses(),
     ):
         if str(address) == name:

@@ -1,6 +1,7 @@
 """Sends stored messages on to their SQS queues."""
 
 from collections import defaultdict
+from email.utils import format_datetime
 from functools import lru_cache
 from typing import Any
 
@@ -61,7 +62,8 @@ def send(broker: str, messages: list[StoredMessage]) -> Rejected:
 
 
 def _entries(messages: list[StoredMessage]) -> list[Entry[StoredMessage]]:
-    now = clock.to_datetime(clock.now()).strftime("%Y-%m-%dT%H:%M:%SZ")
+    # This is Go's RFC1123Z. `strftime` would name the day and month in the process's locale.
+    now = format_datetime(clock.to_datetime(clock.now()))
     return [
         (
             message,

@@ -10,7 +10,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from cadence_app.gateway import config, service
+from cadence_app.gateway import config, service, sharing
 from cadence_app.gateway.amqp import address
 from cadence_app.gateway.amqp.consumer import AmqpConsumer
 from cadence_app.gateway.config import Config
@@ -41,6 +41,7 @@ class Gateway(Subcommand):
         try:
             settings = config.load(path, options["broker"])
             new_consumer = self._sqs(settings) if settings.broker == "sqs" else self._amqp(settings)
+            sharing.check(settings)
         except Misconfigured as error:
             raise CommandError(error) from None
         if settings.ignored:
@@ -72,7 +73,8 @@ class Gateway(Subcommand):
             self.write(
                 self.style.WARNING(
                     f"Workers send the messages on, and do not read this file. Give each the "
-                    f"URL of {settings.address} as AMQP_URL, or in CADENCE['GATEWAY_SECRETS']."
+                    f"URL of {settings.address} as DELAYD_AMQP_URL, or in "
+                    "CADENCE['GATEWAY_SECRETS']."
                 )
             )
         return AmqpConsumer
