@@ -3,20 +3,29 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import partial
-from typing import Any
 
 from django.db import connections
 
 from cadence_app.calls.bulk import store_many
 from cadence_app.calls.value import Delay
-from cadence_app.celeryapp import payload
 from cadence_app.core import clock
 from cadence_app.dispatch import immediate
-from cadence_app.gateway.changes import CallChange
+from cadence_app.gateway import ordering
+from cadence_app.gateway.changes import CallChange, Stamp
 from cadence_app.models import DelayedCall
-from cadence_app.storage import cancels, on_commit, statements, transitions
+from cadence_app.storage import cancels, on_commit, statements
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.databases import alias_for
+
+#: No key has this digest.
+NO_SLOT = "0" * 32
+#: A message that is stored this long after its receipt may have been overtaken.
+LATE = clock.SECOND
+
+
+def probe() -> None:
+    """Raise unless the database takes a write to the calls. This one changes nothing."""
+    cancels.by(statements.cancel_slots, alias_for(None), slots=[NO_SLOT])
 
 
 def arm(changes: Sequence[CallChange]) -> Callable[[], None]:
@@ -26,11 +35,11 @@ def arm(changes: Sequence[CallChange]) -> Callable[[], None]:
     changes are stored first, because after a failure they can be repeated without a second copy.
     """
     alias, keyed = alias_for(None), _last_under_each_key(changes)
-    connection = connections[alias]
+    if cancelling := [change for change in keyed if change.delay is None]:
+        ordering.record_cancels(alias, cancelling)
+    keyed = list(map(_in_order_of_receipt_if_late, keyed))
     if maybe_stale := [change for change in keyed if change.maybe_stale]:
-        get_backend(connection).atomically(
-            connection, partial(_write_unless_stale, alias, maybe_stale)
-        )
+        _commit_unless_stale(alias, maybe_stale)
     if certain := [change for change in keyed if not change.maybe_stale]:
         _write(alias, certain)
     _, plain = store_many(change.delay for change in changes if change.delay and not change.slot)
@@ -44,11 +53,19 @@ def _last_under_each_key(changes: Iterable[CallChange]) -> list[CallChange]:
             continue
         if (earlier := last.get(change.slot)) is None:
             last[change.slot] = change
-        elif not change.is_older_than(earlier.sent):
+        elif not change.is_older_than(earlier.stamp):
             last[change.slot] = change._replace(
                 maybe_stale=change.maybe_stale and earlier.maybe_stale
             )
     return list(last.values())
+
+
+def _in_order_of_receipt_if_late(change: CallChange) -> CallChange:
+    """While an outage held up a first delivery, another gateway may have stored a later one."""
+    if change.maybe_stale or clock.now() - (change.stamp.received or 0) < LATE:
+        return change
+    stamp = change.stamp._replace(sent=None)
+    return change._replace(stamp=stamp, maybe_stale=True, received_before=True)
 
 
 def _write(alias: str, changes: list[CallChange]) -> None:
@@ -57,30 +74,33 @@ def _write(alias: str, changes: list[CallChange]) -> None:
     store_many(change.delay for change in changes if change.delay)
 
 
-def _write_unless_stale(alias: str, changes: list[CallChange]) -> None:
-    """Write each change, unless its key has a newer message that is waiting or running."""
+def _commit_unless_stale(alias: str, changes: list[CallChange]) -> None:
+    connection = connections[alias]
+    atomically = partial(get_backend(connection).atomically, connection)
+    atomically(partial(_write_unless_stale, alias, changes))
+    # Another gateway's cancel cannot find a call that is not committed, so it is repeated here.
+    cancelled = ordering.last_cancels(alias, changes)
+    if overtaken := [c for c in changes if c.delay and c.is_older_than(cancelled.get(c.slot))]:
+        atomically(partial(_withdraw, alias, overtaken))
+
+
+def _withdraw(alias: str, changes: list[CallChange]) -> None:
+    """Cancel each change's own call, if that is the one that waits under its key."""
     waiting = _lock(alias, changes)
-    # A running call may yet need a retry, and it loses that if another call waits under its key.
-    running = DelayedCall.objects.using(alias).filter(
-        transitions.IS_RUNNING, slot__in=[change.slot for change in changes]
-    )
-    sent: dict[str | None, int | None] = {
-        slot.hex: payload.decode(text)[1].get("sent")
-        for slot, text in running.values_list("slot", "payload")
-        if slot
-    }
-    changes = [change for change in changes if not change.is_older_than(sent.get(change.slot))]
+    own = [c for c in changes if c.slot in waiting and waiting[c.slot].id == c.stamp.id]
+    _write(alias, [change._replace(delay=None) for change in own])
+
+
+def _write_unless_stale(alias: str, changes: list[CallChange]) -> None:
+    """Write each change, unless its key has had a newer message or cancel."""
+    waiting = _lock(alias, changes)
+    for last in ordering.last_started(alias, changes), ordering.last_cancels(alias, changes):
+        changes = [change for change in changes if not change.gives_way_to(last.get(change.slot))]
     # A key under which nothing waits has no row to lock, and another gateway may be arming it.
     if first := [change for change in changes if change.delay and change.slot not in waiting]:
         store_many(_keep_on_conflict(change.delay) for change in first if change.delay)
         waiting |= _lock(alias, first)
-
-    def needs_writing(change: CallChange) -> bool:
-        stored = waiting.get(change.slot, {})
-        is_stored = change.delay and change.delay.signature.kwargs["id"] == stored.get("id")
-        return not (is_stored or change.is_older_than(stored.get("sent")))
-
-    _write(alias, list(filter(needs_writing, changes)))
+    _write(alias, [c for c in changes if not c.gives_way_to(waiting.get(c.slot))])
 
 
 def _keep_on_conflict(delay: Delay) -> Delay:
@@ -94,16 +114,15 @@ def _waiting_ids(alias: str, changes: list[CallChange]) -> list[str]:
     return [pk.hex for pk in calls.values_list("pk", flat=True)]
 
 
-def _lock(alias: str, changes: list[CallChange]) -> dict[str | None, dict[str, Any]]:
-    """Lock the call that waits under each key, and return its keyword arguments by slot.
+def _lock(alias: str, changes: list[CallChange]) -> dict[str | None, Stamp]:
+    """Lock the call that waits under each key, and return its stamp by slot.
 
     The rows are locked by id, because that is how every other writer locks them on MySQL.
     """
     connection = connections[alias]
     get_backend(connection).hold_keys(connection, [str(change.slot) for change in changes])
     calls = DelayedCall.objects.using(alias).waiting().filter(pk__in=_waiting_ids(alias, changes))
-    rows = calls.select_for_update().values_list("slot", "payload")
-    return {slot.hex: payload.decode(text)[1] for slot, text in rows if slot}
+    return ordering.stamps(calls.select_for_update())
 
 
 def _send_near(alias: str, commit: on_commit.CallsHook, keyed: list[CallChange]) -> None:

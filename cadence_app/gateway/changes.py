@@ -23,6 +23,17 @@ from cadence_app.gateway.task import forward
 PREFIX = "delayd:"
 #: The stored fields other than the body take less than this, even with every character escaped.
 MAX_OVERHEAD = 16_384
+#: A time in whole seconds stands for this many further milliseconds.
+REST_OF_SECOND = 999
+
+
+class Stamp(NamedTuple):
+    """What is known of a message's place among those under its key."""
+
+    #: In milliseconds, by the client's clock or the broker's.
+    sent: int | None
+    received: int | None
+    id: str | None = None
 
 
 class CallChange(NamedTuple):
@@ -30,13 +41,28 @@ class CallChange(NamedTuple):
 
     #: The call to arm, or None to cancel.
     delay: Delay | None
+    owner: str | None
     slot: str | None
-    sent: int | None
+    stamp: Stamp
     #: Whether the change must give way to a message under its key that is known to be newer.
     maybe_stale: bool
+    sent_in_seconds: bool
+    received_before: bool
 
-    def is_older_than(self, sent: int | None) -> bool:
-        return self.maybe_stale and self.sent is not None and sent is not None and self.sent < sent
+    def is_older_than(self, other: Stamp | None) -> bool:
+        if other is None or not self.maybe_stale:
+            return False
+        sent, received, _ = self.stamp
+        if sent is not None and other.sent is not None:
+            if sent + (REST_OF_SECOND if self.sent_in_seconds else 0) < other.sent:
+                return True
+            if other.sent + REST_OF_SECOND < sent:
+                return False
+        return self.received_before and (received or 0) < (other.received or 0)
+
+    def gives_way_to(self, other: Stamp | None) -> bool:
+        """Return whether the other message is newer, or is this one and was stored before."""
+        return other is not None and (other.id == self.stamp.id or self.is_older_than(other))
 
 
 def _fit_column(text: str) -> str:
@@ -64,8 +90,16 @@ class ChangeBuilder:
         if delay and owner:
             delay.owned = owner, self.name
         slot = owner and keys.slot(self.name, owner)
-        maybe_stale = message.maybe_out_of_order and message.sent is not None
-        return CallChange(delay, slot, message.sent, maybe_stale)
+        comparable = message.sent is not None or message.received_before
+        return CallChange(
+            delay=delay,
+            owner=owner,
+            slot=slot,
+            stamp=Stamp(message.sent, message.received, message.id),
+            maybe_stale=message.maybe_out_of_order and comparable,
+            sent_in_seconds=message.sent_in_seconds,
+            received_before=message.received_before,
+        )
 
     def _delay(self, message: ReceivedMessage, request: headers.Send) -> Delay:
         self.targets.check(request.target)
@@ -79,6 +113,7 @@ class ChangeBuilder:
             target=request.target,
             body=message.body,
             sent=message.sent,
+            received=message.received if request.key else None,
             **properties,
         ).to_kwargs()
         if len(kwargs["body"]) + MAX_OVERHEAD > conf().max_payload:

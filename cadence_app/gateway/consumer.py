@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 #: This header or attribute of a dead letter says why the message was refused.
@@ -17,6 +18,7 @@ class ReceivedMessage:
     raw: Any
     id: str
     body: bytes
+    #: When a gateway first received the message, as far as that is known.
     received: int
     #: The AMQP headers or SQS attributes whose names begin with "delayd-".
     headers: Mapping[str, Any]
@@ -26,6 +28,10 @@ class ReceivedMessage:
     sent: int | None
     #: Whether a message that was sent after this one may have arrived before it.
     maybe_out_of_order: bool
+    #: Whether `sent` was given in whole seconds, and so may be up to a second too early.
+    sent_in_seconds: bool = False
+    #: Whether `received` is from an earlier delivery, and so shows the message's place in order.
+    received_before: bool = False
 
 
 class Consumer(ABC):
@@ -36,7 +42,15 @@ class Consumer(ABC):
     queue: str
 
     @abstractmethod
-    def open(self) -> None: ...
+    def open(self) -> None:
+        """Find or declare the queues, but take no message yet."""
+
+    def start_consuming(self) -> None:  # noqa: B027
+        """Ask for messages, if the broker delivers them without being polled."""
+
+    def hold_seconds(self, messages: Sequence[ReceivedMessage]) -> float:
+        """Return how long to keep messages that cannot be stored, before giving them back."""
+        return inf
 
     @abstractmethod
     def check_names(self, target: str, routing_key: str | None) -> None:

@@ -31,8 +31,8 @@ TICK_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 10
 
 
-class ShutdownTimeout(Exception):
-    """The gateway was told to stop, and the database has not taken the messages that it holds."""
+class DatabaseAway(Exception):
+    """The gateway can wait no longer for the database, and gives back the messages in hand."""
 
 
 def backoff() -> Iterator[float]:
@@ -79,8 +79,8 @@ class Gateway:
             try:
                 with closing(self.new_consumer(self.config)) as consumer:
                     self._serve(consumer)
-            except ShutdownTimeout:
-                log.warning("The database is away, so the messages in hand go back to the broker.")
+            except DatabaseAway:
+                log.warning("The database is away, so any messages in hand go back to the broker.")
             except Exception as error:
                 log.warning("The broker cannot be used, and will be tried again: %r", error)
                 self._sleep(next(self._backoff), lambda: None)
@@ -89,6 +89,9 @@ class Gateway:
 
     def _serve(self, consumer: Consumer) -> None:
         consumer.open()
+        # A quorum queue drops a message after 20 deliveries, as SQS may, so none is spent in vain.
+        self._retry(arming.probe, partial(consumer.keep_alive, []))
+        consumer.start_consuming()
         builder = ChangeBuilder(self.config, consumer, self.targets)
         self.announce(f"Listening to {consumer.queue} on {consumer.broker}.")
         while not self.stopping:
@@ -126,7 +129,8 @@ class Gateway:
     ) -> dict[ReceivedMessage, str]:
         """Return the messages that the database will never take, each with the reason."""
         try:
-            send_near = self._store(list(changes.values()), keep_alive)
+            store = partial(arming.arm, list(changes.values()))
+            send_near = self._retry(store, keep_alive, consumer.hold_seconds(list(changes)))
         except UNSTORABLE as error:
             if len(changes) == 1:
                 return dict.fromkeys(changes, f"The database cannot store it: {error!r:.200}")
@@ -142,17 +146,17 @@ class Gateway:
             self.database.submit(send_near).add_done_callback(_log_failure)
         return {}
 
-    def _store(
-        self, changes: list[CallChange], keep_alive: Callable[[], None]
-    ) -> Callable[[], None]:
-        """Store the changes, retrying through an outage so that delays still count from receipt."""
-        retries = backoff()
+    def _retry[T](
+        self, work: Callable[[], T], keep_alive: Callable[[], None], seconds: float = inf
+    ) -> T:
+        """Do the work on the database, and try again for that many seconds if it fails."""
+        retries, until = backoff(), time.monotonic() + seconds
         while True:
-            job = self.database.submit(partial(arming.arm, changes))
+            job = self.database.submit(work)
             try:
                 while not wait([job], TICK_SECONDS).done:
                     if time.monotonic() > self._stop_by:
-                        raise ShutdownTimeout
+                        raise DatabaseAway
                     keep_alive()
             finally:
                 job.cancel()
@@ -161,9 +165,9 @@ class Gateway:
             if isinstance(error, UNSTORABLE):
                 raise error
             log.warning("Messages cannot be stored, and will be tried again: %r", error)
-            if self.stopping:
-                raise ShutdownTimeout
             self._sleep(next(retries), keep_alive)
+            if self.stopping or time.monotonic() > until:
+                raise DatabaseAway
 
     def _sleep(self, seconds: float, meanwhile: Callable[[], None]) -> None:
         until = time.monotonic() + seconds

@@ -21,6 +21,8 @@ class StoredMessage(NamedTuple):
     correlation_id: str | None = None
     #: When the client sent the message, if that is known. It is only compared with other messages'.
     sent: int | None = None
+    #: When a gateway first received the message, in microseconds, if it has a key.
+    received: int | None = None
 
     def to_kwargs(self) -> dict[str, Any]:
         """Return the keyword arguments of the message's call."""

@@ -8,6 +8,7 @@ from django.views.debug import SafeExceptionReporterFilter
 
 from cadence_app import cancel, signals
 from cadence_app.celeryapp.routing import own_queue
+from cadence_app.gateway import arming
 from cadence_app.gateway.amqp import address
 from cadence_app.gateway.database_thread import DatabaseThread
 from cadence_app.gateway.errors import Malformed
@@ -26,7 +27,8 @@ def test_the_stored_form(timeline):
     call = DelayedCall.objects.get()
     assert call.payload == (
         f'[[],{{"format":1,"broker":"{BROKER}","id":"{received.id}","target":"out","body":"AP8=",'
-        '"routing_key":"r","content_type":"a/b","correlation_id":"\\udcff\\u0000","sent":5}]'
+        '"routing_key":"r","content_type":"a/b","correlation_id":"\\udcff\\u0000","sent":5,'
+        f'"received":{received.received}}}]'
     )
     assert (call.task, call.queue) == ("cadence_app.gateway", own_queue().name)
     assert (call.key, call.owner, call.name) == (None, "delayd:k", f"delayd@{BROKER}")
@@ -140,6 +142,12 @@ def test_rows_are_committed_even_if_the_project_turns_autocommit_off(committing,
     thread.submit(lambda: take(message())).result()
     thread.submit(lambda: connection.close()).result()
     assert waiting() == [b"x"]
+
+
+def test_probing_the_database_changes_nothing(timeline):
+    take(message(key="k"), message())
+    arming.probe()
+    assert waiting() == [b"x", b"x"]
 
 
 def test_no_context_is_carried(timeline, settings):

@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from math import inf
 from typing import Any
 
 from amqp import spec
@@ -33,11 +34,34 @@ DEAD_LETTER_RETRY_SECONDS = 10
 #: `qos = 0` becomes this. Without a limit, an outage would move the whole queue into memory.
 MAX_PREFETCH = 500
 SHORT_STRING = 255
-#: A dead letter must not expire, claim another user's identity, or be copied to other queues.
+#: RabbitMQ takes back a message that is held too long, by default for 30 minutes.
+HOLD_SECONDS = 60
+#: A message that was given back has this header: its first receipt, in microseconds since 1970.
+RECEIVED_HEADER = "x-delayd-received"
+READ_HEADERS = (PREFIX, RECEIVED_HEADER.encode())
+#: A copy must not expire, claim another user's identity, or be routed to other queues as well.
 DROPPED_PROPERTIES = ("expiration", "user_id")
-DROPPED_HEADERS = (b"CC", b"BCC", ERROR_HEADER.encode())
+DROPPED_HEADERS = (
+    b"CC",
+    b"BCC",
+    b"x-delivery-count",
+    ERROR_HEADER.encode(),
+    RECEIVED_HEADER.encode(),
+)
 #: One frame holds all of a message's properties. Those other than headers take less than this.
 OTHER_PROPERTIES_BYTES = 2560
+
+#: When each message that was in hand as a connection broke was first received, by `_identity`.
+_first_receipts: dict[object, int] = {}
+
+
+class _Channel(Channel):
+    #: Whether the channel holds what it was given. py-amqp reopens one that the broker closes.
+    has_consumed = False
+
+    def open(self) -> Any:
+        self.has_consumed = False
+        return super().open()
 
 
 class AmqpConsumer(Consumer):
@@ -47,9 +71,9 @@ class AmqpConsumer(Consumer):
         self.broker, self.queue = address.name_of(self.address), config.queue
         self.prefetch = config.qos or MAX_PREFETCH
         self.connection = connect(self.address, heartbeats=True)
-        self.channel = Channel(self.connection.connection, auto_decode=False)
+        self.channel = _Channel(self.connection.connection, auto_decode=False)
         self._received: list[ReceivedMessage] = []
-        self._unacknowledged = 0
+        self._unacknowledged: dict[ReceivedMessage, None] = {}
         #: Malformed messages that the dead-letter queue has not taken yet, each with its reason.
         self._pending_dead_letters: dict[ReceivedMessage, str] = {}
         self._retry_at = 0.0
@@ -73,12 +97,19 @@ class AmqpConsumer(Consumer):
         dead = partial(channel.queue_declare, config.dead_letters)
         _declare_or_reuse(dead, durable=True, auto_delete=False)
         channel.basic_qos(0, self.prefetch, False)
-        self._consume()
 
-    def _consume(self) -> None:
+    def start_consuming(self) -> None:
         self._tag = self.channel.basic_consume(
             self.queue, exclusive=self.config.exclusive, callback=self._on_message
         )
+        self.channel.has_consumed = True
+
+    def hold_seconds(self, messages: Sequence[ReceivedMessage]) -> float:
+        if self.config.exclusive or self.config.queue_auto_delete:
+            return inf  # The queue would go with its consumer.
+        # A redelivered message may be near its queue's delivery limit, which a copy starts afresh.
+        redelivered = any(each.raw.delivery_info["redelivered"] for each in messages)
+        return 0 if redelivered else HOLD_SECONDS
 
     def check_names(self, target: str, routing_key: str | None) -> None:
         for name, value in (headers.TARGET, target), (headers.ROUTING_KEY, routing_key or ""):
@@ -101,27 +132,16 @@ class AmqpConsumer(Consumer):
         self.connection.heartbeat_check()
 
     def acknowledge(self, messages: Sequence[ReceivedMessage]) -> None:
-        if len(messages) == self._unacknowledged - len(self._received):
+        if len(messages) == len(self._unacknowledged) - len(self._received):
             self.channel.basic_ack(messages[-1].raw.delivery_tag, multiple=True)
         else:
             for message in messages:
                 self.channel.basic_ack(message.raw.delivery_tag)
-        self._unacknowledged -= len(messages)
+        for message in messages:
+            del self._unacknowledged[message]
 
     def dead_letter(self, message: ReceivedMessage, reason: str) -> None:
-        given = message.raw.properties
-        properties = {
-            name: value for name, value in given.items() if name not in DROPPED_PROPERTIES
-        }
-        table = wire.encode_table({ERROR_HEADER: reason})
-        room = self.channel.connection.frame_max - OTHER_PROPERTIES_BYTES
-        for name, entry in wire.entries(given.get(wire.HEADERS, b"")):
-            if name not in DROPPED_HEADERS and len(table) + len(entry) <= room:
-                table += entry
-        properties |= {wire.HEADERS: table, "delivery_mode": PERSISTENT_DELIVERY_MODE}
-        outgoing = publisher.OutgoingMessage(
-            "", self.config.dead_letters, wire.Message(message.body, **properties)
-        )
+        outgoing = self._copy(message, self.config.dead_letters, {ERROR_HEADER: reason})
         # This uses another connection, as RabbitMQ blocks a publisher's when it is short of room.
         publisher.publish(self.address, [outgoing])
         if outgoing.error:
@@ -131,7 +151,8 @@ class AmqpConsumer(Consumer):
             if message not in self._pending_dead_letters:
                 log.error("%r does not take it yet: %s", self.config.dead_letters, outgoing.error)
                 self._pending_dead_letters[message], old = reason, self._tag
-                self._consume()  # What the old consumer holds is outside the new one's prefetch.
+                # What the old consumer holds is outside the new one's prefetch.
+                self.start_consuming()
                 self.channel.basic_cancel(old)
         else:
             self._pending_dead_letters.pop(message, None)
@@ -144,11 +165,51 @@ class AmqpConsumer(Consumer):
         return batch
 
     def close(self) -> None:
+        if self._unacknowledged:
+            with suppress(Exception):
+                self._give_back()
+            _first_receipts.clear()
+            for message in self._unacknowledged:
+                if identity := _identity(message.raw):
+                    _first_receipts[identity] = message.received
         # The broker's answer to closing shows that it has read every acknowledgement.
         with suppress(Exception):
             self.channel.close()
             self.connection.close()
         drop(self.connection)
+
+    def _give_back(self) -> None:
+        """Replace each message in hand with a copy that says when it was first received.
+
+        One that the broker itself put back would lose that, and come nearer its delivery limit.
+        """
+        self.stop_consuming()  # This raises if the connection is lost.
+        if not self.channel.has_consumed:
+            return  # The broker has taken them back, so a copy would be a second one.
+        copies = {
+            message: self._copy(message, self.queue, {RECEIVED_HEADER: message.received})
+            for message in self._unacknowledged
+        }
+        publisher.publish(self.address, list(copies.values()))
+        if taken := [message for message, copy in copies.items() if copy.confirmed]:
+            self.acknowledge(taken)
+
+    def _copy(
+        self, message: ReceivedMessage, queue: str, added: Mapping[str, Any]
+    ) -> publisher.OutgoingMessage:
+        """Return a copy for the queue. If not all headers fit, the gateway's own come first."""
+        given = message.raw.properties
+        properties = {
+            name: value for name, value in given.items() if name not in DROPPED_PROPERTIES
+        }
+        table = wire.encode_table(added)
+        room = self.channel.connection.frame_max - OTHER_PROPERTIES_BYTES
+        entries = wire.entries(given.get(wire.HEADERS, b""))
+        for name, entry in sorted(entries, key=lambda each: not each[0].startswith(PREFIX)):
+            if name not in DROPPED_HEADERS and len(table) + len(entry) <= room:
+                table += entry
+        properties |= {wire.HEADERS: table, "delivery_mode": PERSISTENT_DELIVERY_MODE}
+        return publisher.OutgoingMessage("", queue, wire.Message(message.body, **properties))
 
     def _read(self, timeout: float) -> None:
         connection, limit = self.channel.connection, min(self.prefetch, MAX_PREFETCH)
@@ -161,34 +222,47 @@ class AmqpConsumer(Consumer):
         self.connection.heartbeat_check()
 
     def _on_message(self, message: Any) -> None:
-        given = message.properties
-        entries = wire.entries(given.get(wire.HEADERS, b""))
-        self._unacknowledged += 1
-        self._received.append(
-            ReceivedMessage(
-                raw=message,
-                id=str(uuid7()),
-                body=message.body,
-                received=clock.now(),
-                headers={
-                    to_text(n): wire.decode_value(e) for n, e in entries if n.startswith(PREFIX)
-                },
-                properties={
-                    name: to_text(given[name])
-                    for name in publisher.FORWARDED_PROPERTIES
-                    if name in given
-                },
-                sent=_milliseconds(given.get("timestamp")),
-                maybe_out_of_order=message.delivery_info["redelivered"],
-            )
-        )
+        received = _to_received(message)
+        self._unacknowledged[received] = None
+        self._received.append(received)
 
 
-def _milliseconds(timestamp: int | None) -> int | None:
-    """AMQP's timestamp is in seconds, but many clients put milliseconds there."""
-    if not timestamp:
-        return None
-    return timestamp if timestamp >= headers.EARLIEST_AT else timestamp * 1000
+def _to_received(message: Any) -> ReceivedMessage:
+    given, now = message.properties, clock.now()
+    table = {
+        to_text(name): wire.decode_value(entry)
+        for name, entry in wire.entries(given.get(wire.HEADERS, b""))
+        if name.startswith(READ_HEADERS)
+    }
+    first, redelivered = table.pop(RECEIVED_HEADER, None), message.delivery_info["redelivered"]
+    if redelivered and _first_receipts:
+        first = _first_receipts.pop(_identity(message), first)
+    received_before = type(first) is int and first > 0
+    # AMQP's timestamp is in seconds, but many clients put milliseconds there.
+    timestamp = given.get("timestamp", 0)
+    in_seconds = timestamp < headers.EARLIEST_AT
+    sent = timestamp * 1000 if in_seconds else timestamp
+    return ReceivedMessage(
+        raw=message,
+        id=str(uuid7()),
+        body=message.body,
+        received=min(first, now) if first and received_before else now,
+        received_before=received_before,
+        headers=table,
+        properties={
+            name: to_text(given[name]) for name in publisher.FORWARDED_PROPERTIES if name in given
+        },
+        # A number in some smaller unit could not be compared, nor perhaps stored.
+        sent=sent if 0 < sent <= clock.LATEST // headers.MILLISECOND else None,
+        sent_in_seconds=in_seconds,
+        maybe_out_of_order=redelivered or received_before,
+    )
+
+
+def _identity(message: Any) -> object:
+    """Return what marks the message when it comes again, or None if it may have a later twin."""
+    given = message.properties
+    return given.get("message_id") and (given["message_id"], given.get("timestamp"), message.body)
 
 
 def _declare_or_reuse(declare: Callable[..., object], **options: Any) -> None:

@@ -25,6 +25,10 @@ MAX_ATTRIBUTES = 10
 #: Under a shorter visibility timeout there would be no time to extend it.
 MIN_VISIBILITY_SECONDS = 2
 FORTNIGHT = str(14 * 86_400)
+SYSTEM_ATTRIBUTES = [
+    *("SentTimestamp", "MessageGroupId"),
+    *("ApproximateReceiveCount", "ApproximateFirstReceiveTimestamp"),
+]
 
 
 def check_region(config: Config) -> None:
@@ -67,7 +71,7 @@ class SqsConsumer(Consumer):
             VisibilityTimeout=self.hidden_for,
             WaitTimeSeconds=client.POLL_SECONDS,
             MessageAttributeNames=["All"],
-            MessageSystemAttributeNames=["SentTimestamp", "MessageGroupId"],
+            MessageSystemAttributeNames=SYSTEM_ATTRIBUTES,
         )
         self._hidden_at = time.monotonic()
         messages = list(map(_to_received, response.get("Messages", ())))
@@ -75,7 +79,7 @@ class SqsConsumer(Consumer):
         return messages
 
     def keep_alive(self, messages: Sequence[ReceivedMessage]) -> None:
-        if time.monotonic() > self._hidden_at + self.hidden_for / 3:
+        if messages and time.monotonic() > self._hidden_at + self.hidden_for / 3:
             self._hidden_at = time.monotonic()
             self._hide(messages, self.hidden_for)
 
@@ -158,12 +162,15 @@ def _sendable(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _to_received(message: dict[str, Any]) -> ReceivedMessage:
-    system = message["Attributes"]
+    system, received = message["Attributes"], clock.now()
+    if int(system.get("ApproximateReceiveCount", 1)) > 1:
+        first = int(system["ApproximateFirstReceiveTimestamp"]) * headers.MILLISECOND
+        received = min(received, first)
     return ReceivedMessage(
         raw=message,
         id=message["MessageId"],
         body=message["Body"].encode(),
-        received=clock.now(),
+        received=received,
         headers={
             name: attribute.get("StringValue", attribute.get("BinaryValue"))
             for name, attribute in message.get("MessageAttributes", {}).items()
