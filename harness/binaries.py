@@ -29,7 +29,7 @@ def postgres(name: str) -> Path:
     return initdb.resolve().with_name(name)
 
 
-def rabbitmq(name: str) -> Path:
+def rabbitmq(name: str = "rabbitmq-server") -> Path:
     """A program of conda-forge's RabbitMQ, or of the Erlang that comes with it.
 
     PATH is not searched, because what a distribution puts there runs the machine's own node.

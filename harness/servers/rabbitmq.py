@@ -1,6 +1,6 @@
 """A throwaway RabbitMQ."""
 
-import os
+import shlex
 import shutil
 import subprocess
 from typing import Self
@@ -63,8 +63,10 @@ class RabbitMQ(Server):
         lines = [f"listeners.tcp.1 = {HOST}:{self.port}", *self._config]
         (self.directory / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
         (self.directory / "plugins").write_text("[].\n")
-        server = binaries.rabbitmq("rabbitmq-server")
-        return Process([server], log=self.log, env=env, cwd=self.directory)
+        # The server and its tools all read this file, and must not find an older Erlang.
+        erlang = shlex.quote(str(binaries.rabbitmq("erl").parent))
+        (self.directory / "rabbitmq-env.conf").write_text(f'PATH={erlang}:"$PATH"\n')
+        return Process([binaries.rabbitmq()], log=self.log, env=env, cwd=self.directory)
 
     def _environment(self) -> dict[str, str]:
         files = {
@@ -77,7 +79,6 @@ class RabbitMQ(Server):
             "RABBITMQ_LOG_BASE": "logs",
         }
         return {name: str(self.directory / file) for name, file in files.items()} | {
-            "PATH": os.pathsep.join([str(binaries.rabbitmq("erl").parent), *os.get_exec_path()]),
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(free_port()),
             "RABBITMQ_DIST_PORT": str(free_port()),
