@@ -13,6 +13,7 @@ from harness.deployment import Deployment
 from harness.processes import Process
 from harness.servers import Broker, Database
 from harness.soak.ledger import Fault, Ledger
+from harness.waiting import wait_for
 
 PAUSE = (0.5, 3.0)
 """The least and most seconds between two faults."""
@@ -71,7 +72,12 @@ class Chaos:
         return killed
 
     def _kill_child(self) -> list[int]:
-        children = [child for worker in self._workers for child in worker.family()[1:]]
+        def serving() -> list[Process]:
+            """Celery exits if a child dies before the worker has begun to take messages."""
+            return [worker for worker in self._workers if "] received" in worker.output()]
+
+        workers = wait_for(serving, "a worker to take a message", timeout=120, interval=0.2)
+        children = [child for worker in workers for child in worker.family()[1:]]
         for child in self._random.sample(children, len(children)):
             with suppress(psutil.NoSuchProcess):
                 child.kill()
