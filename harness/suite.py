@@ -153,7 +153,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", default=["*"], help="names or patterns (default: all)")
     parser.add_argument("--list", action="store_true", help="name the parts, and run none")
     # System tests mostly wait, so several share a core.
-    parser.add_argument("--jobs", type=int, default=4, help="tests at once in a pair (default 4)")
+    parser.add_argument("--jobs", type=int, default=3, help="tests at once in a pair (default 3)")
     parser.add_argument(
         "--skip", action="append", default=[], help="a name or pattern to leave out"
     )

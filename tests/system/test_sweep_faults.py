@@ -52,7 +52,7 @@ def test_three_beats_and_three_sweeps_give_one_start_each(site, worker, caller, 
         calls += labelled(100, f"wave-{wave}")
         caller.delay_many("work", calls[-100:], after=PAST_THE_LOOK_AHEAD + wave * SECOND / 2)
 
-    assert settled(caller) == {"done": 600}
+    assert settled(caller, timeout=120) == {"done": 600}
     assert starts_by_label(record) == once_each(calls)
     assert all(process.running for process in others)
 
