@@ -28,7 +28,8 @@ class Chaos:
         self._database = database
         self._ledger = ledger
         self._random = random.Random(f"chaos {seed}")
-        self._workers = [site.worker(), site.worker()]
+        # Celery 5.7 exits if the broker goes down while a worker looks for its neighbours.
+        self._workers = [site.worker("--without-mingle") for _ in range(2)]
         self._beat, self._sweeper = site.beat(), site.sweeper()
         self._faults: dict[str, Callable[[], list[int] | None]] = {
             "worker killed": self._kill_worker,
