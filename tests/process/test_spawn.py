@@ -27,7 +27,7 @@ def test_arguments_are_passed_whatever_their_names():
     lifecycle.begin("web")
     process.spawn(seen.update, {"a": 1}, function=2, self=3, api_name=4)
     lifecycle.finish()
-    assert seen == {"a": 1, "function": 2, "self": 3, "taker": 4}
+    assert seen == {"a": 1, "function": 2, "self": 3, "api_name": 4}
 
 
 def test_async_work_is_awaited_and_can_be_interrupted(caplog):
