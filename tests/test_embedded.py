@@ -225,7 +225,7 @@ def worker(url, folder, pool):
     command = [sys.executable, "-m", "celery", "-A", "tasks", "worker", "-c", "2", "-P", pool]
     with subprocess.Popen([*command, "--max-tasks-per-child", "100"], cwd=folder, env=env) as child:
         try:
-            yield
+            yield child
         finally:
             child.terminate()
 
@@ -254,3 +254,37 @@ def test_a_worker_runs_a_burst_behind_more_distant_tasks_than_it_prefetches(url,
     assert sorted(notes) == sorted(expected)
     with opened(url, "celery") as queue:
         assert queue.qsize() == 30
+
+
+@pytest.mark.parametrize("pool", ["prefork", "solo"])
+def test_the_plain_tasks_that_a_killed_worker_held_are_delivered_again(url, tmp_path, pool):
+    with Celery(broker=url, set_as_current=False, fixups=[]) as app:
+        app.conf.broker_transport = TRANSPORT
+        for n in range(3):
+            app.send_task("note", [f"held-{n}"], countdown=3600)
+        app.send_task("note", ["ran"])
+    with worker(url, tmp_path, pool) as doomed:
+        wait_for_notes(tmp_path, 1)
+        assert take_all(url, "celery") == []
+        doomed.kill()
+        again = wait_for(lambda: take_all(url, "celery"), "the messages", timeout=10)
+
+    assert [args for args, *_ in again] == [["held-0"], ["held-1"], ["held-2"]]
+
+
+def test_only_a_message_that_was_not_settled_returns_when_its_consumer_dies(url):
+    def consume():
+        queue = Connection(url, transport=TRANSPORT).SimpleQueue("jobs")
+        queue.get().ack()
+        queue.get().reject()
+        queue.queue.get(no_ack=True)
+        queue.get().requeue()
+        queue.get()
+        os._exit(0)
+
+    put(url, ["acknowledged", "rejected", "needs no acknowledgement", "held", "waiting"])
+    consumer = forking.Process(target=consume)
+    consumer.start()
+    consumer.join()
+
+    assert take_all(url) == ["held", "waiting"]
