@@ -7,7 +7,7 @@ They lie in higher layers, so `startup` installs the first two and a timeline br
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from cadence_app.celeryapp.ends import End
@@ -59,12 +59,18 @@ class Runtime(ABC):
         """Return whether Cadence's own statements may run on the connection that Django has."""
 
     @abstractmethod
-    def survey[T](self, look: Callable[[str], T], main: str) -> T:
-        """Return `look(main)`, which finds the databases that hold calls, or a recent answer."""
+    def survey(
+        self, ask: Callable[[str], bool | Exception], aliases: Sequence[str]
+    ) -> dict[str, bool | Exception]:
+        """Return `ask(alias)` for each database, or a recent answer. One may be an error."""
 
     @abstractmethod
     def clock_skew(self, alias: str) -> int:
         """Return how far this host's clock is ahead of the database's."""
+
+    @abstractmethod
+    def allowing_for_skew(self, alias: str) -> AbstractContextManager[object]:
+        """Return a block in which `clock.skew` is that figure."""
 
     @abstractmethod
     def record_clock_skew(self, alias: str) -> None:

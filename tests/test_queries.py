@@ -11,9 +11,17 @@ from cadence_app.models import DelayedCall
 from tests.costs import analyse, scans, statements
 from tests.sample.models import Document
 from tests.sample.tasks import batch, fail, note
-from tests.support import DAY, HOUR, NOW, arm, states
+from tests.support import DAY, HOUR, MONGODB, NOW, arm, states
 
 calls = DelayedCall.objects
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_staged(monkeypatch):
+    """Leave out MongoDB's look for a staged `delay_many`. A process makes ten a second at most."""
+    if MONGODB:
+        quiet = "cadence_app.storage.backends.mongodb.staging._quiet_until"
+        monkeypatch.setattr(quiet, {"default": float("inf")})
 
 
 def expect(counts, in_one_step, mysql, mongodb):

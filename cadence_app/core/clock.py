@@ -1,5 +1,6 @@
 """The one clock. Inside Cadence an instant or a span is a whole number of microseconds."""
 
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
@@ -7,6 +8,11 @@ from django.utils import timezone
 SECOND = 1_000_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
+
+#: How far this host's clock is ahead of the database's, while a sweep allows for that. Either clock
+#: may be the wrong one. So `now` is then the earlier of the two, by which nothing is dropped, given
+#: up or deleted too soon, and calls are sent by the later, as workers hold them until their time.
+skew = ContextVar("cadence_skew", default=0)
 
 
 def span(value: timedelta) -> int:
@@ -23,7 +29,8 @@ def instant(value: datetime) -> int:
 
 
 def now() -> int:
-    return instant(timezone.now())
+    ahead = skew.get()
+    return instant(timezone.now()) - (ahead if ahead > 0 else 0)
 
 
 def to_timedelta(value: int) -> timedelta:

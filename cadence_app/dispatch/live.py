@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from contextlib import AbstractContextManager
 from typing import Any
 
 from django.db import connections
@@ -18,11 +18,11 @@ from cadence_app.dispatch.scheduler import due as scheduler
 from cadence_app.dispatch.timeout_publisher import timeout_publisher
 from cadence_app.models import Mark
 from cadence_app.runtime import Runtime
+from cadence_app.storage import surveyor
 from cadence_app.storage.connection import internal_connection
 
 log = logging.getLogger("cadence_app.dispatch.near")
 
-SURVEY_EVERY_SECONDS = 60
 SKEW_EVERY_SECONDS = 60
 WARN_EVERY_SECONDS = 600
 
@@ -30,6 +30,8 @@ WARN_EVERY_SECONDS = 600
 class LiveRuntime(Runtime):
     def __init__(self) -> None:
         self._next_turn: dict[tuple[str, str], float] = {}
+        #: Each database's skew, with what this host's clock showed less the monotonic one.
+        self._skews: dict[str, tuple[int, float]] = {}
 
     def publish(self, messages: Sequence[TaskMessage]) -> Rejected:
         return pool.publish(messages)
@@ -44,7 +46,7 @@ class LiveRuntime(Runtime):
         return pool.overtakable(queue)
 
     def horizon(self, now: int) -> int:
-        return now + conf().look_ahead
+        return now + abs(clock.skew.get()) + conf().look_ahead
 
     def calls_committed(self, alias: str, due: int, ids: Sequence[str] | None) -> None:
         immediate.send_if_near(alias, due, ids)
@@ -76,16 +78,29 @@ class LiveRuntime(Runtime):
         # Under AUTOCOMMIT = False, nobody would commit what a sweep wrote on it.
         return bool(connections.settings[alias]["AUTOCOMMIT"])
 
-    def survey[T](self, look: Callable[[str], T], main: str) -> T:
-        found: T = _remembered(look, main, int(time.monotonic()) // SURVEY_EVERY_SECONDS)
-        return found
+    def survey(
+        self, ask: Callable[[str], bool | Exception], aliases: Sequence[str]
+    ) -> dict[str, bool | Exception]:
+        return surveyor.answers(ask, aliases)
 
     def clock_skew(self, alias: str) -> int:
         return marks.skew(alias)
 
+    def allowing_for_skew(self, alias: str) -> AbstractContextManager[object]:
+        """The skew is measured once a minute, and whenever this host's clock has been set."""
+        with clock.skew.set(0):
+            setting = clock.now() / clock.SECOND - time.monotonic()
+            skew, old_setting = self._skews.get(alias, (0, float("inf")))
+            was_set = abs(setting - old_setting) > 0.1
+            if self._take_turn("measure", alias, SKEW_EVERY_SECONDS) or was_set:
+                with internal_connection(alias) as using:
+                    skew = marks.skew(using)
+                self._skews[alias] = skew, setting
+        return clock.skew.set(skew)
+
     def record_clock_skew(self, alias: str) -> None:
         if self._take_turn("skew", alias, SKEW_EVERY_SECONDS):
-            with internal_connection(alias) as using:
+            with clock.skew.set(0), internal_connection(alias) as using:
                 skew = marks.skew(using)
                 Mark.objects.using(using).put(marks.this_clock(), clock.now() - skew, skew)
 
@@ -104,8 +119,3 @@ class LiveRuntime(Runtime):
             return False
         self._next_turn[chore, alias] = now + seconds
         return True
-
-
-@lru_cache(maxsize=1)
-def _remembered(look: Callable[[str], Any], main: str, _period: int) -> Any:
-    return look(main)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from django.db import connections
 
+from cadence_app import runtime
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.models import Mark, Schedule
@@ -30,7 +31,7 @@ def prune(
             prune_schedules(each, seconds=seconds)
         return sum(prune(each, seconds=seconds, progress=progress) for each in databases.aliases())
     count, deadline = 0, time.monotonic() + seconds
-    before = clock.now() - conf().retention
+    before = _cutoff(alias)
     while True:
         with internal_connection(alias) as using:
             deleted = statements.delete_finished(using, before, BATCH)
@@ -45,13 +46,18 @@ def prune(
 
 
 def prune_schedules(alias: str, *, seconds: float) -> None:
-    deadline, before = time.monotonic() + seconds, clock.now() - conf().retention
+    deadline, before = time.monotonic() + seconds, _cutoff(alias)
     while time.monotonic() < deadline:
         with internal_connection(alias) as using:
             old = Schedule.objects.using(using).filter(ended_at__lt=before).order_by("ended_at")
             ids = [pk.hex for pk in old.values_list("pk", flat=True)[: schedule_rows.BATCH]]
             if not ids or not _delete(using, ids, before):
                 return
+
+
+def _cutoff(alias: str) -> int:
+    with runtime.current().allowing_for_skew(alias):
+        return clock.now() - conf().retention
 
 
 def _delete(using: str, ids: list[str], before: int) -> int:

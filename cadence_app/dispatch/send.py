@@ -43,6 +43,9 @@ def send(
             using, now=now, recovery_delay=settings.recovery_delay, home=settings.region, **which
         )
         calls = list(map(Claimed._make, rows))
+        if any(call.start_by < now for call in calls):
+            with runtime.current().allowing_for_skew(alias):
+                now = min(now, clock.now())
         late = [call.id for call in calls if call.start_by < now]
         dropped = statements.drop(using, now=now, ids=late) if late else []
     events.dropped(alias, dropped, now)

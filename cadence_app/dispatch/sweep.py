@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from django.db import Error, connections
 
@@ -15,7 +15,7 @@ from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.scheduler import due as scheduler
 from cadence_app.dispatch.send import publish_claimed, send
 from cadence_app.models import DelayedCall, Mark, State
-from cadence_app.storage import databases, statements
+from cadence_app.storage import databases, statements, surveyor
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.connection import internal_connection
 
@@ -44,16 +44,23 @@ def sweep(
     given the count of each batch.
     """
     count, failures = 0, []
-    for alias in databases.aliases():
+    for alias in _aliases():
         try:
             count += Sweep(alias, stop, via, progress).run(unless_recent)
         except BrokerDown as error:
             failures.append(f"The broker cannot be reached: {error}")
         except Error as error:
+            surveyor.report_failure(alias, error)
             failures.append(f"The database {alias!r} cannot be swept: {error!r}")
     if failures:
         raise SweepFailed(" ".join(failures))
     return count
+
+
+def _aliases() -> Iterator[str]:
+    """Yield the first database before the others are asked, as one of those may be slow."""
+    yield databases.first()
+    yield from databases.aliases()[1:]
 
 
 class Sweep:
@@ -71,20 +78,27 @@ class Sweep:
         self.count, self.progress = 0, progress
 
     def run(self, unless_recent: bool) -> int:
+        allowing_for_skew = runtime.current().allowing_for_skew
         try:
-            go_on = self._record_sweep(unless_recent)
+            with allowing_for_skew(self.alias):
+                go_on = self._record_sweep(unless_recent)
         except Error:
             # The connection may have died while idle. A worker's own has been closed already.
             if not connections[self.alias].in_atomic_block:
                 connections[self.alias].close()
-            go_on = self._record_sweep(unless_recent)
-        if not go_on:
-            return 0
+            with allowing_for_skew(self.alias):
+                go_on = self._record_sweep(unless_recent)
+        if go_on:
+            with allowing_for_skew(self.alias):
+                self._sweep()
+        return self.count
+
+    def _sweep(self) -> None:
         for region in self.conf.regions:
             if needs_recovery := recovery.may_be_needed(self.alias, region):
                 recovery.recover_from_dead_workers(self.alias, region)
                 recovery.take_over_sent(self.alias, region)
-            began = clock.now()
+            began = clock.now() + max(clock.skew.get(), 0)  # This is by the host's own clock.
             try:
                 self._arm_occurrences(region)  # This goes first, as it may end stale calls.
             finally:
@@ -96,7 +110,6 @@ class Sweep:
         self._resume_bulks()
         prune(self.alias, seconds=PRUNE_SECONDS)
         runtime.current().record_clock_skew(self.alias)
-        return self.count
 
     def _record_sweep(self, unless_recent: bool = False) -> bool:
         """Record this sweep, and return whether it should go on.

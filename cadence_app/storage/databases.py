@@ -1,6 +1,5 @@
 """Which databases hold calls."""
 
-import logging
 from typing import NamedTuple
 
 from django.db import Error, connections, router
@@ -11,7 +10,8 @@ from cadence_app.core.errors import InvalidCall
 from cadence_app.models import DelayedCall
 from cadence_app.storage.backends import BACKENDS, get_backend
 
-log = logging.getLogger("cadence_app.databases")
+#: The aliases that this process has found to be no replicas.
+_originals: set[str] = set()
 
 
 def alias_for(using: str | None) -> str:
@@ -23,13 +23,38 @@ def alias_for(using: str | None) -> str:
             f"Calls cannot be kept in the database {alias!r}: no sweep looks there. "
             f"Use one of {', '.join(swept)}."
         )
+    if using and using not in _originals and not conf().databases:
+        _require_original(using)
     return alias
+
+
+def _require_original(alias: str) -> None:
+    """Refuse a replica that would accept the write, and in which no sweep would look."""
+    connection = connections[alias]
+    if alias != first() and _may_hold_calls(alias):
+        origin = get_backend(connection).origin(connection)
+        if _address(origin) != _address(alias):
+            raise InvalidCall(
+                f"Calls cannot be kept in the database {alias!r}: it is a copy of {origin!r}, so "
+                f"no sweep looks there. Use {origin!r}. If {alias!r} is no replica, list each "
+                'database of calls in CADENCE["DATABASES"].'
+            )
+    _originals.add(alias)
+
+
+def _address(alias: str) -> list[object]:
+    return [connections.settings[alias][part] for part in ("HOST", "PORT", "NAME")]
 
 
 class Survey(NamedTuple):
     aliases: tuple[str, ...]
     #: The databases that could not be asked whether they hold calls, each with the error.
     silent: dict[str, str]
+
+
+def first() -> str:
+    """Return the first of `aliases()`, which is known without asking any database."""
+    return (conf().databases or [router.db_for_write(DelayedCall)])[0]
 
 
 def aliases() -> tuple[str, ...]:
@@ -40,27 +65,27 @@ def aliases() -> tuple[str, ...]:
 def survey() -> Survey:
     if listed := conf().databases:
         return Survey(listed, {})
-    return runtime.current().survey(_survey, router.db_for_write(DelayedCall))
-
-
-def _survey(main: str) -> Survey:
-    found, silent = [main], {}
-    for alias in connections:
-        try:
-            if alias != main and _holds_calls(alias):
-                found.append(alias)
-        except Error as error:
-            silent[alias] = repr(error)
-            log.warning("Cannot tell whether the database %r holds calls: %r", alias, error)
-        except AssertionError, RuntimeError:
-            pass  # Django's and pytest's tests raise these for a database that they do not name.
-    return Survey(tuple(found), silent)
-
-
-def _holds_calls(alias: str) -> bool:
-    connection = connections[alias]
-    if connection.vendor not in BACKENDS or connection.settings_dict["TEST"]["MIRROR"]:
-        return False
-    return router.allow_migrate_model(alias, DelayedCall) and get_backend(connection).holds_calls(
-        connection
+    main = first()
+    others = [alias for alias in connections if alias != main and _may_hold_calls(alias)]
+    answers = runtime.current().survey(_holds_calls, others)
+    return Survey(
+        (main, *(alias for alias in others if answers[alias] is True)),
+        {alias: repr(error) for alias, error in answers.items() if isinstance(error, Exception)},
     )
+
+
+def _may_hold_calls(alias: str) -> bool:
+    if connections[alias].vendor not in BACKENDS or connections.settings[alias]["TEST"]["MIRROR"]:
+        return False
+    return bool(router.allow_migrate_model(alias, DelayedCall))
+
+
+def _holds_calls(alias: str) -> bool | Exception:
+    connection = connections[alias]
+    backend = get_backend(connection)
+    try:
+        return backend.holds_calls(connection) and backend.origin(connection) == alias
+    except Error as error:
+        return error
+    except AssertionError, RuntimeError:
+        return False  # Django's and pytest's tests raise these for a database they do not name.

@@ -22,9 +22,11 @@ class TimelineRuntime(InProcessRuntime):
         """No other connection would see what the test's transaction has written."""
         return True
 
-    def survey[T](self, look: Callable[[str], T], main: str) -> T:
+    def survey(
+        self, ask: Callable[[str], bool | Exception], aliases: Sequence[str]
+    ) -> dict[str, bool | Exception]:
         """It is never remembered, because each test may allow other databases."""
-        return look(main)
+        return {alias: ask(alias) for alias in aliases}
 
     def clock_skew(self, alias: str) -> int:
         """The test has moved this process's clock on purpose."""

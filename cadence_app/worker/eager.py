@@ -1,6 +1,7 @@
 """The runtimes that need no broker, because calls run in the process that sends them."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from cadence_app.brokers.memory import MemoryBroker
 from cadence_app.celeryapp.ends import End
@@ -20,6 +21,10 @@ class InProcessRuntime(LiveRuntime):
 
     def overtakable(self, queue: str) -> int:
         return 0
+
+    def allowing_for_skew(self, alias: str) -> AbstractContextManager[object]:
+        """This process runs the calls too, so its clock is the only one that counts."""
+        return nullcontext()
 
     def warn_unless_swept(self, alias: str) -> None:
         """No beat is expected to be running."""

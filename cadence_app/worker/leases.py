@@ -6,6 +6,8 @@ import socket
 from contextlib import suppress
 from typing import NamedTuple
 
+from django.db import Error
+
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.core.forks import register_at_fork
@@ -47,10 +49,18 @@ class Leases:
             self._held.remove(lease)
 
     def _renew(self) -> None:
+        failures: dict[str, Error] = {}
         for alias, version, ids in self._held.copy():
-            with internal_connection(alias) as using:
-                lease_end = clock.now() + conf().lease
-                statements.renew(using, lease_end=lease_end, ids=ids, version=version)
+            if alias in failures:
+                continue
+            try:
+                with internal_connection(alias) as using:
+                    lease_end = clock.now() + conf().lease
+                    statements.renew(using, lease_end=lease_end, ids=ids, version=version)
+            except Error as error:
+                failures[alias] = error  # The leases in other databases must still be renewed.
+        for failure in failures.values():
+            raise failure
         background.submit(self._renew, conf().heartbeat / clock.SECOND)
 
 

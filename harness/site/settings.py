@@ -13,6 +13,8 @@ DATABASES = {"default": from_url(os.environ["DATABASE_URL"])}
 if "SITE_CALLS_DATABASE_URL" in os.environ:
     DATABASES["calls"] = from_url(os.environ["SITE_CALLS_DATABASE_URL"])
     DATABASE_ROUTERS = ["harness.site.routers.CallsApart"]
+if "SITE_OTHER_DATABASE_URL" in os.environ:
+    DATABASES["other"] = from_url(os.environ["SITE_OTHER_DATABASE_URL"])
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 BEAT_APP = "django_celery_beat"
 if DATABASES["default"]["ENGINE"] == MONGODB:

@@ -8,12 +8,22 @@ from typing import Any, Protocol
 from django.db import Error, IntegrityError
 from django.db.models import Q
 
-from cadence_app.storage.backends import INTERNAL_SUFFIX, Connection
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.storage.backends import INTERNAL_SUFFIX, Connection, project_alias
 from cadence_app.storage.backends.rows import Rows
 from cadence_app.storage.compiled import Row, Update, Values
 from cadence_app.storage.inserts import Groups, NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls
 from cadence_app.storage.transitions import Change
+
+
+def answer_timeout() -> int:
+    """Return the seconds for which an internal connection waits for the answer to a statement.
+
+    By default that leaves time to reconnect and renew a lease before it runs out.
+    """
+    return max(10, conf().lease // 2 // clock.SECOND)
 
 
 class Bulk(Protocol):
@@ -147,6 +157,10 @@ class Backend(ABC):
     def holds_calls(self, connection: Connection) -> bool:
         """Return whether the database has the table of calls, and is not a read-only copy."""
 
+    def origin(self, connection: Connection) -> str:
+        """Return the connection's alias or, on a replica that accepts writes, its primary's."""
+        return project_alias(connection.alias)
+
     @abstractmethod
     def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         """Return the OPTIONS for a worker's internal connection."""
@@ -155,6 +169,17 @@ class Backend(ABC):
         options = self.internal_options(original.settings_dict["OPTIONS"])
         own = {"OPTIONS": options, "AUTOCOMMIT": True, "CONN_MAX_AGE": None}
         return type(original)(original.settings_dict | own, original.alias + INTERNAL_SUFFIX)
+
+    def watch(self, connection: Connection) -> AbstractContextManager[None]:
+        """Return an `errors` block in which an internal connection keeps to `answer_timeout`.
+
+        Most drivers take that limit as an option.
+        """
+        return self.errors()
+
+    def disconnect(self, connection: Connection) -> None:
+        """Close an internal connection that will not be used again."""
+        connection.close()
 
     def errors(self) -> AbstractContextManager[None]:
         """Return a block that raises only Django's database errors, and not the driver's."""

@@ -1,14 +1,17 @@
 """What Cadence asks of a database, on PostgreSQL."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from django.db import Error, transaction
 
+from cadence_app.models import DelayedCall
 from cadence_app.storage.backends import Connection, prepared, sql
+from cadence_app.storage.backends.base import answer_timeout
 from cadence_app.storage.backends.returning import ReturningBackend, is_single_call
 from cadence_app.storage.backends.rows import PostgreSQLRows
+from cadence_app.storage.backends.watchdog import Watchdog
 from cadence_app.storage.compiled import Row, Update, Values
 from cadence_app.storage.inserts import FIELDS, is_constant
 
@@ -20,7 +23,11 @@ class PostgreSQL(ReturningBackend):
     id_text = "{}::text"
     count_changed = "WITH changed AS ({} RETURNING state) SELECT count(*) FROM changed WHERE {}"
     clock = "EXTRACT(EPOCH FROM clock_timestamp())"
-    is_replica = "current_setting('transaction_read_only')::boolean"
+    # A subscriber of logical replication accepts writes.
+    is_replica = (
+        "current_setting('transaction_read_only')::boolean OR EXISTS(SELECT FROM "
+        f"pg_subscription_rel WHERE srrelid = to_regclass('{DelayedCall._meta.db_table}'))"
+    )
     rows = PostgreSQLRows()
 
     def ids(self, ids: Sequence[str]) -> str:
@@ -76,6 +83,12 @@ class PostgreSQL(ReturningBackend):
         cause = error.__cause__  # psycopg 3 calls the code `sqlstate`, and psycopg 2 `pgcode`.
         code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
         return code == LOCK_NOT_AVAILABLE or super().is_lock_conflict(error)
+
+    def watch(self, connection: Any) -> AbstractContextManager[None]:
+        if not hasattr(connection, "cadence_watchdog"):
+            connection.cadence_watchdog = Watchdog(connection, answer_timeout())
+        watchdog: Watchdog = connection.cadence_watchdog
+        return watchdog
 
     def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         # Celery closes Django's pool after each task. Conditional updates rely on READ COMMITTED.

@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import batched
 from typing import Any
+from uuid import UUID
 
 from bson import DatetimeMS
 from django.core.exceptions import EmptyResultSet
 from django.db import Error, connections
 from django.db.models import Q
+from django.db.models.expressions import Col
+from django.db.models.lookups import Exact, In
 from pymongo import ReadPreference
 from pymongo.errors import DuplicateKeyError
 
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import State
 from cadence_app.storage import statements, transitions
-from cadence_app.storage.backends.base import Bulk
+from cadence_app.storage.backends.base import Bulk, answer_timeout
 from cadence_app.storage.backends.find_then_update import ON_CONFLICT, FindThenUpdateBackend
 from cadence_app.storage.backends.mongodb import documents, mql, sessions, staging, writes
 from cadence_app.storage.backends.mongodb.documents import IDS, collection, read
@@ -30,6 +33,20 @@ from cadence_app.storage.selection import Calls, is_plain, with_ids
 from cadence_app.storage.transitions import Change
 
 
+def _names_in(calls: Calls) -> list[str] | None:
+    """Return the keys, owners or slots that a queryset is limited to, or None if it is not."""
+    where: Any = calls.query.where
+    for part in where.children if where.connector == "AND" and not where.negated else ():
+        is_on_column = isinstance(part, Exact | In) and isinstance(part.lhs, Col)
+        if is_on_column and part.rhs_is_direct_value():
+            given = part.rhs if isinstance(part, In) else [part.rhs]
+            if part.lhs.target.name == "id":
+                return []  # Nobody knows the id of a staged call.
+            if part.lhs.target.name in staging.NAMING:
+                return [each.hex if isinstance(each, UUID) else each for each in given]
+    return None
+
+
 class MongoDB(FindThenUpdateBackend):
     rows = MongoRows()
 
@@ -40,6 +57,9 @@ class MongoDB(FindThenUpdateBackend):
 
     def update(self, connection: Any, statement: Update, values: Values) -> list[Row]:
         with sessions.errors():
+            if not statement.skip_locked and ("slot" in values or "slots" in values):
+                slots = values["slots"] if "slots" in values else [values["slot"]]
+                staging.move_first(connection, mql.hexes(slots))
             if not statement.one_row:
                 return super().update(connection, statement, values)
             steps = statement.compiled(connection)
@@ -110,6 +130,7 @@ class MongoDB(FindThenUpdateBackend):
 
     def _parts(self, calls: Calls) -> list[Calls]:
         """Return querysets that select the same calls, each with only plain conditions."""
+        staging.move_first(connections[calls.db], _names_in(calls))
         if is_plain(calls):
             return [calls]
         ids = list(calls.values_list("pk", flat=True))
@@ -158,6 +179,11 @@ class MongoDB(FindThenUpdateBackend):
     def atomically[T](self, connection: Any, work: Callable[[], T]) -> T:
         return sessions.atomically(connection, work)
 
+    def hold_keys(self, connection: Any, slots: Sequence[str], wait: bool = True) -> None:
+        if wait:
+            with sessions.errors():
+                staging.move_first(connection, mql.hexes(slots))
+
     # Connections.
 
     def errors(self) -> AbstractContextManager[None]:
@@ -171,18 +197,17 @@ class MongoDB(FindThenUpdateBackend):
         return int(DatetimeMS(self._hello(connection)["localTime"])) / 1000
 
     def holds_calls(self, connection: Any) -> bool:
-        # These do no I/O. A test forbids the first in Django 6.0, and the second in 6.1,
-        # on the databases that it does not name.
+        # These two are what a test forbids on the databases that it does not name.
         connection.cursor()
-        connection.get_collection(COLLECTION)
         with sessions.errors():
+            connection.ensure_connection()
             has_table = COLLECTION in connection.introspection.table_names()
         return has_table and bool(self._hello(connection)["isWritablePrimary"])
 
     def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
         # With these limits, three tries outlast an election, which takes about 12 s.
         limits = {"serverSelectionTimeoutMS": 5000, "connectTimeoutMS": 5000}
-        return limits | {"socketTimeoutMS": 60_000} | options
+        return limits | {"socketTimeoutMS": 1000 * answer_timeout()} | options
 
     def new_internal_connection(self, original: Any) -> Any:
         connection: Any = super().new_internal_connection(original)
@@ -190,6 +215,9 @@ class MongoDB(FindThenUpdateBackend):
         # to the parent process.
         connection._connection_pools = {}
         return connection
+
+    def disconnect(self, connection: Any) -> None:
+        connection.close_pool()
 
     def mistakes(self, connection: Any) -> Iterator[tuple[str, str]]:
         hello, database = self._hello(connection), connection.database

@@ -2,16 +2,20 @@
 
 A large input is first set aside, chunk by chunk, in a collection of its own. One write then commits
 it, and each chunk is moved in among the calls by a small transaction. If the caller dies before
-that write nothing is armed, and if it dies after it a sweep moves the rest.
+that write nothing is armed, and if it dies after it a sweep moves the rest. A later write
+that concerns committed calls moves those in first, so that it acts on them and they never undo it.
 """
 
 import json
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from bson import Timestamp
 from django.db import DatabaseError, OperationalError
 from django.db.transaction import TransactionManagementError
 from uuid_utils import uuid7
@@ -24,6 +28,16 @@ from cadence_app.storage.inserts import DEFAULTS, Groups, by_column, insert_grou
 COLLECTION = "cadence_app_staged"
 #: How long an input may take over one chunk before its staged chunks are thrown away.
 MAX_IDLE = 86_400 * clock.SECOND
+#: An input is staged for at least this long before it is committed. So a process that has found
+#: nothing staged need not look again for that long.
+NOTICE_SECONDS = 0.1
+#: The columns by which a later write can single out staged calls.
+NAMING = ("slot", "owner", "key")
+
+#: For each alias, the monotonic time until which no input can be committed.
+_quiet_until: dict[str, float] = {}
+#: The commit time of the input whose calls are being stored. Only earlier inputs go before those.
+_storing: ContextVar[Timestamp | None] = ContextVar("cadence_storing", default=None)
 
 
 def _pack(groups: Groups) -> bytes:
@@ -34,6 +48,11 @@ def _pack(groups: Groups) -> bytes:
         short = {name: each[:1] if is_constant(each) else each for name, each in columns}
         packed.append([short, on_conflict])
     return zlib.compress(json.dumps(packed).encode(), 1)
+
+
+def _chunk(groups: Groups) -> dict[str, Any]:
+    names = {new[column] for calls, _ in groups for new in calls for column in NAMING}
+    return {"parts": _pack(groups), "names": list(names - {None})}
 
 
 def _unpack(packed: bytes) -> Groups:
@@ -62,13 +81,18 @@ class Staged:
     def add(self, groups: Groups) -> None:
         if not self.count:
             self.documents.insert_one({"_id": self.name, "at": clock.now(), "committed": False})
+            self._commit_from = time.monotonic() + NOTICE_SECONDS
         self.note()
         self.count += 1
-        self.documents.insert_one({"_id": f"{self.name}:{self.count:012}", "parts": _pack(groups)})
+        self.documents.insert_one({"_id": f"{self.name}:{self.count:012}", **_chunk(groups)})
 
-    def note(self, **fields: Any) -> None:
+    def commit(self) -> None:
+        time.sleep(max(0, self._commit_from - time.monotonic()))
+        self.note({"$currentDate": {"since": {"$type": "timestamp"}}}, committed=True)
+
+    def note(self, operators: dict[str, Any] | None = None, **fields: Any) -> None:
         """Record that the caller is alive. Raise if a sweep has already abandoned the input."""
-        update = {"$set": {"at": clock.now(), **fields}}
+        update = {"$set": {"at": clock.now(), **fields}, **(operators or {})}
         if not self.documents.update_one({"_id": self.name, "lost": None}, update).matched_count:
             raise StagingAbandoned("The input paused for over a day. Nothing was armed.")
 
@@ -79,8 +103,28 @@ class Staged:
         if chunk is None:
             self.documents.delete_one({"_id": self.name}, session=session)
             return False
-        insert_groups(self.connection.alias, _unpack(chunk["parts"]))
+        self._store(_unpack(chunk["parts"]))
         return True
+
+    def move_named(self, names: Sequence[str]) -> None:
+        """Move the calls that have any of these `NAMING` values, within a transaction."""
+        session, wanted = sessions.current(self.connection), set(names)
+        where = self.chunks | {"names": {"$in": names}}
+        while chunk := self.documents.find_one(where, sort=[("_id", 1)], session=session):
+            parts: dict[bool, list[Any]] = {True: [], False: []}
+            for calls, on_conflict in _unpack(chunk["parts"]):
+                for named, part in parts.items():
+                    if some := [
+                        new for new in calls if named != wanted.isdisjoint(map(new.get, NAMING))
+                    ]:
+                        part.append((some, on_conflict))
+            self.documents.replace_one({"_id": chunk["_id"]}, _chunk(parts[False]), session=session)
+            self._store(parts[True])
+
+    def _store(self, groups: Groups) -> None:
+        own = self.documents.find_one({"_id": self.name}, session=sessions.current(self.connection))
+        with _storing.set(_commit_time(own or {})):
+            insert_groups(self.connection.alias, groups)
 
     def discard(self) -> None:
         """Delete the staged input, unless it is committed."""
@@ -88,6 +132,30 @@ class Staged:
         if self.documents.update_one(uncommitted, {"$set": {"lost": True}}).matched_count:
             self.documents.delete_many(self.chunks)
             self.documents.delete_one({"_id": self.name})
+
+
+def _commit_time(document: dict[str, Any]) -> Timestamp:
+    since: Timestamp = document.get("since", Timestamp(0, 0))  # Release 0.3 did not record it.
+    return since
+
+
+def move_first(connection: Any, names: Sequence[str] | None) -> None:
+    """Move in the committed calls that have any of these `NAMING` values, or all if given None."""
+    now = time.monotonic()
+    if now < _quiet_until.get(connection.alias, 0):
+        return
+    inputs = list(connection.database[COLLECTION].find({"committed": {"$exists": True}}))
+    if not inputs:
+        _quiet_until[connection.alias] = now + NOTICE_SECONDS
+    storing = _storing.get()
+    for found in sorted(inputs, key=_commit_time):
+        if found["committed"] and (storing is None or _commit_time(found) < storing):
+            staged = Staged(connection, found["_id"])
+            if names is None:
+                while sessions.atomically(connection, staged.move_one):
+                    pass
+            elif names:
+                sessions.atomically(connection, partial(staged.move_named, names))
 
 
 def take_over(connection: Any) -> bool:
@@ -131,7 +199,7 @@ class OwnBulk:
 
     def _commit(self) -> None:
         try:
-            self.staged.note(committed=True)
+            self.staged.commit()
             while sessions.atomically(self.connection, self.staged.move_one):
                 with suppress(StagingAbandoned):  # A sweep has already moved the last chunk.
                     self.staged.note()

@@ -6,9 +6,11 @@ transactions that are never committed, to learn which documents are free.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pymongo
 from bson import ObjectId
 from pymongo import ReturnDocument
 from pymongo.errors import DuplicateKeyError, ExecutionTimeout, OperationFailure, WriteError
@@ -119,7 +121,9 @@ class Write:
             command = command | {"writeConcern": concern}
         if not self._must_wait() and timeout_ms:
             command = command | {"maxTimeMS": timeout_ms}
-        answer = _checked(database.command(command, session=session))
+        # PyMongo would replace `maxTimeMS` with the client's `timeoutMS`. Zero turns that off.
+        with pymongo.timeout(0) if "maxTimeMS" in command else nullcontext():
+            answer = _checked(database.command(command, session=session))
         if trouble := answer.get("writeConcernError"):
             if trouble["code"] != OUT_OF_TIME or "maxTimeMS" not in command:
                 raise WriteError(trouble["errmsg"], trouble["code"])

@@ -11,8 +11,9 @@ from django.db import Error, transaction
 from cadence_app.models.states import Lane
 from cadence_app.storage import transitions
 from cadence_app.storage.backends import Connection, sql
+from cadence_app.storage.backends.base import answer_timeout
 from cadence_app.storage.backends.find_then_update import ON_CONFLICT, FindThenUpdateBackend
-from cadence_app.storage.backends.mysql import bulk, keylocks, querysets
+from cadence_app.storage.backends.mysql import bulk, keylocks, origin, querysets
 from cadence_app.storage.backends.mysql.steps import BY_ID, IDS, steps_of
 from cadence_app.storage.backends.mysql.transactions import ensure_transaction
 from cadence_app.storage.backends.rows import MySQLRows
@@ -34,7 +35,10 @@ class MySQL(FindThenUpdateBackend, SqlBackend):
     in_ids_sql = "{} IN %s"
     id_text = "INSERT(INSERT(INSERT(INSERT({}, 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-')"
     clock = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
-    is_replica = "CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF')"
+    # A reader of Aurora sets only the second.
+    is_replica = " OR ".join(
+        f"CAST(@@{name} AS CHAR) NOT IN ('0', 'OFF')" for name in ("read_only", "innodb_read_only")
+    )
     nowait_options = {"nowait": True}
     rows = MySQLRows()
 
@@ -172,8 +176,12 @@ class MySQL(FindThenUpdateBackend, SqlBackend):
 
     # Connections.
 
+    def origin(self, connection: Connection) -> str:
+        return origin.read(self, connection)
+
     def internal_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        return {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60} | options
+        limits = dict.fromkeys(["read_timeout", "write_timeout"], answer_timeout())
+        return {"connect_timeout": 5, **limits} | options
 
     def finish_schema(self, connection: Connection) -> None:
         tables = connection.introspection.table_names()
@@ -181,6 +189,8 @@ class MySQL(FindThenUpdateBackend, SqlBackend):
             with connection.schema_editor() as editor:
                 for name in ("0002_mysql_and_mongodb", "0003_schedules"):
                     import_module(f"cadence_app.migrations.{name}").adapt_mysql(editor)
+        if origin.TABLE in tables and self.holds_calls(connection):
+            origin.record(self, connection)
 
     def mistakes(self, connection: Any) -> Iterator[tuple[str, str]]:
         # These are the first versions with both SKIP LOCKED and a JSON_TABLE that reads null.

@@ -8,6 +8,7 @@ rows here hold nothing but the lock, and can be lost without harm.
 import time
 from collections.abc import Collection, Iterable, Sequence
 from itertools import batched
+from typing import Any
 
 from django.db import Error, OperationalError
 
@@ -19,6 +20,8 @@ TABLE = "cadence_app_keylock"
 LOCK = f"SELECT 1 FROM {TABLE} WHERE slot = %s FOR UPDATE"
 #: InnoDB's default for innodb_lock_wait_timeout.
 NAMED_LOCK_SECONDS = 50
+#: The error codes with which Percona XtraDB Cluster and MariaDB's Galera refuse GET_LOCK.
+FORBIDDEN = (1105, 1235)
 
 
 def hold_if_known(
@@ -39,20 +42,22 @@ def hold(backend: SqlBackend, connection: Connection, slots: Sequence[str], wait
 
     Unless it may `wait`, raise if another transaction holds one.
     """
-    if len(slots) == 1:
-        _hold_one(backend, connection, slots[0], wait)
-    elif slots:
+    if len(slots) == 1 and _hold_one(backend, connection, slots[0], wait):
+        return
+    if slots:
         if not wait:
             hold_if_known(backend, connection, slots, wait)
         _create(backend, connection, sorted(slots))
 
 
-def _hold_one(backend: SqlBackend, connection: Connection, slot: str, wait: bool) -> None:
-    """Lock one key, and create its row if there is none.
+def _hold_one(backend: SqlBackend, connection: Any, slot: str, wait: bool) -> bool:
+    """Lock one key, and create its row if there is none. Return False if named locks are forbidden.
 
     Two INSERTs that wait for a third's new row deadlock if that row is rolled back. So every caller
     waits in the SELECT, and a named lock, which nobody waits for, lets one insert at a time.
     """
+    if getattr(connection, "cadence_no_named_locks", False):
+        return False
     named_lock = f"cadence:{slot}"
     ask = f"SELECT IF(EXISTS({LOCK}{'' if wait else ' NOWAIT'}), 'held', GET_LOCK(%s, 0))"
     deadline = time.monotonic() + NAMED_LOCK_SECONDS
@@ -62,7 +67,13 @@ def _hold_one(backend: SqlBackend, connection: Connection, slot: str, wait: bool
             if (answer := backend.execute(connection, ask, [slot, named_lock])[0][0]) == "1":
                 _create(backend, connection, [slot])
             if answer in ("held", "1"):
-                return
+                return True
+        except Error as error:
+            if answer or not any(code in FORBIDDEN for code in error.args[:1]):
+                raise
+            # The server has undone only this statement, and would refuse RELEASE_LOCK too.
+            answer, connection.needs_rollback, connection.cadence_no_named_locks = "0", False, True
+            return False
         finally:
             if answer not in ("held", "0"):  # A signal may have come before the answer was read.
                 _release(connection, named_lock)
