@@ -2,6 +2,7 @@
 
 from copy import copy
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -199,7 +200,13 @@ def _bound(new: NewCall, expires: Any) -> None:
     else:
         span = expires if isinstance(expires, timedelta) else timedelta(seconds=max(expires, 0))
         column, limit = "overdue", validation.overdue(span)
+        new["options"] = _with_lifetime(new["options"], limit)
     new[column] = limit if new[column] is None else min(new[column], limit)
+
+
+@lru_cache(maxsize=256)
+def _with_lifetime(options: str | None, lifetime: int) -> str | None:
+    return payload.encode_options(payload.decode(options or "{}") | {payload.LIFETIME: lifetime})
 
 
 def _task_name(signature: Any) -> str:

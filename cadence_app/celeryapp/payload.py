@@ -27,6 +27,8 @@ CLEARABLE = {
 }
 #: The stored option that describes a queue which the signature gave as a `Queue`.
 QUEUE_DEFINITION = "queue_definition"
+#: The stored option with the microseconds of Celery's `expires`, which bound the call's retries.
+LIFETIME = "lifetime"
 #: Serializers that carry any scalar unchanged.
 KEEP_SCALARS = ("json", "pickle", "yaml")
 _SECONDS = (lambda value: type(value) in (int, float) and value >= 0, "a number of seconds")

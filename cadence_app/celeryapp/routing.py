@@ -13,7 +13,7 @@ from celery.utils.quorum_queues import detect_quorum_queues
 from kombu import Exchange, Queue, binding
 from kombu.utils import json
 
-from cadence_app.celeryapp.payload import QUEUE_DEFINITION
+from cadence_app.celeryapp.payload import LIFETIME, QUEUE_DEFINITION
 from cadence_app.celeryapp.registry import celery_app
 from cadence_app.core.conf import conf
 from cadence_app.core.validation import MAX_NAME
@@ -118,6 +118,7 @@ def route(
     """
     app, given = celery_app(), json.loads(options) if options else {}
     parent_priority, definition = given.pop(PARENT_PRIORITY, None), given.pop(QUEUE_DEFINITION, {})
+    given.pop(LIFETIME, None)
     # A `retry()` may since have named another queue.
     if definition and definition["name"] == given.get("queue"):
         given["queue"] = _queue(definition)

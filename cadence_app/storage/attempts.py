@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from django.db import OperationalError, connections
 
+from cadence_app.celeryapp.payload import LIFETIME
 from cadence_app.core import clock, events
 from cadence_app.models.call import DelayedCall
 from cadence_app.models.states import Lane, State
@@ -141,9 +142,13 @@ def _lane_for_retry(connection: Connection, call: DelayedCall, retry_at: int) ->
 def _for_next_attempt(call: DelayedCall, result: AttemptResult) -> dict[str, Any]:
     """Return the columns that change for the next attempt. None leaves a column as it is."""
     columns = dict.fromkeys(transitions.RETRIED) | dict(result.columns)
+    options = json.loads(call.options or "{}")
     if result.options:
-        merged = json.loads(call.options or "{}") | json.loads(result.options)
-        columns["options"] = json.dumps(merged)
+        columns["options"] = json.dumps(options | json.loads(result.options))
+    # The task's `expires` counts from the first due time, unless `retry()` has given another.
+    if LIFETIME in options and not (columns["retry_expires_at"] or call.retry_expires_at):
+        end = clock.instant(call.due_at) + options[LIFETIME]
+        columns["retry_expires_at"] = min(end, clock.LATEST)
     return columns
 
 

@@ -51,6 +51,12 @@ def perishable(label):
     started(label)
 
 
+@shared_task(expires=50, bind=True)
+def flaky(self, countdown):
+    started("flaky")
+    raise self.retry(countdown=countdown) if countdown else OSError()
+
+
 def test_a_task_class_with_a_batch_size_of_its_own_gets_its_arguments(timeline):
     arm(export.s(7), NOW)
     arm(export_range.s(1, 2), NOW)
@@ -94,6 +100,22 @@ def test_a_tasks_expires_counts_from_the_due_time(timeline, late, end, overdue):
     timeline.jump(HOUR + late * SECOND)
     timeline.run_due()
     assert state(call) == end
+
+
+@pytest.mark.parametrize(("wait", "starts"), [(30, 2), (100, 1)])
+@pytest.mark.parametrize("by_retry", [False, True])
+def test_a_tasks_expires_bounds_its_retries(timeline, wait, starts, by_retry):
+    call = arm(flaky.s(by_retry and wait), MINUTE, backoff=wait * SECOND)
+    reschedule(call.id, after=HOUR)
+    timeline.advance(DAY)
+    assert (len(labels()), state(call)) == (starts, "dropped")
+
+
+@pytest.mark.parametrize(("missed", "overdue"), [("drop", 30), ("latest", 50)])
+def test_an_occurrence_has_the_shorter_of_its_policys_bound_and_expires(timeline, missed, overdue):
+    schedule(perishable.s("a"), key="k", every=HOUR, missed=missed, overlap="skip")
+    timeline.advance(HOUR)
+    assert DelayedCall.objects.get(state="done").overdue == overdue * SECOND
 
 
 def test_a_tasks_expires_follows_a_rescheduled_call(timeline):

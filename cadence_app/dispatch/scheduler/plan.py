@@ -67,9 +67,12 @@ class Plan:
         if row.overdue_given or row.missed == CATCH_UP:
             return row.overdue
         if row.missed == LATEST:
-            return self.due - taken - 1
-        waited = max(self.now - taken, 0) if self._is_queued(taken) else 0
-        return waited + _drop_tolerance(self.due - taken)
+            allowed = self.due - taken - 1
+        else:
+            waited = max(self.now - taken, 0) if self._is_queued(taken) else 0
+            allowed = waited + _drop_tolerance(self.due - taken)
+        # An `overdue` that was not given comes from the task's own `expires`.
+        return min(allowed, row.overdue or allowed)
 
     def _is_queued(self, due: int) -> bool:
         """Return whether the occurrence had to wait for the last run."""
@@ -79,8 +82,10 @@ class Plan:
         row, recurrence = self.row, self.recurrence
         first = self.due if row.missed == CATCH_UP else recurrence.latest(self.due, self.now)
         allowed = row.overdue
-        if allowed is None and row.missed == DROP and not self._is_queued(first):
-            allowed = _drop_tolerance(recurrence.after(first) - first)
+        by_policy = allowed is None or not row.overdue_given
+        if by_policy and row.missed == DROP and not self._is_queued(first):
+            tolerance = _drop_tolerance(recurrence.after(first) - first)
+            allowed = min(tolerance, allowed or tolerance)
         if allowed is not None and first < self.now - allowed:
             return recurrence.after(self.now - allowed - 1)
         return first
