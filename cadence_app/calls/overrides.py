@@ -17,9 +17,9 @@ from celery import Celery, Task
 from celery.canvas import Signature
 from django.db import connections
 
+from cadence_app import patches
 from cadence_app.celeryapp import registry
 from cadence_app.core.errors import InvalidCall
-from cadence_app.patches import sending
 from cadence_app.storage.inserts import NewCall
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ def run(
             return draft(signature)  # It raises the error that any such signature gets.
     if (outer := _arming.get()) and outer.name == name:
         raise outer.refusal("arms it again", "Remove the override")
-    sending.install(is_wanted=_is_wanted, take=_take)
+    patches.install_in_caller(is_wanted=_is_wanted, take=_take)
     arming = Arming(name, call_id, due, draft)
     options = {key: copy(value) for key, value in signature.options.items()}
     options |= {"task_id": arming.fixed["task_id"], "eta": due}

@@ -17,7 +17,7 @@ lazy from celery.worker.request import Request
 lazy from gunicorn.workers.base import Worker
 lazy from uvicorn.server import Server
 
-lazy from cadence_app.patches import web, worker
+lazy from cadence_app.patches import sending, web, worker
 
 
 def install_in_worker(
@@ -66,6 +66,15 @@ def install_around_call(task: Task, *, call: Callable[..., Any]) -> None:
 
 def install_in_request(request: Request, *, send_event: Callable[..., None]) -> None:
     _wrap(request, "send_event", send_event)
+
+
+def install_in_caller(*, is_wanted: Callable[[str, Any], bool], take: sending.Take) -> None:
+    """Give `take` each message of which `is_wanted(name, task_id)` is true, and do not publish it.
+
+    This is for a process that arms a call through an override of either method.
+    """
+    _wrap(Task, "apply_async", partial(sending.apply_async, is_wanted))
+    _wrap(Celery, "send_task", partial(sending.send_task, is_wanted, take))
 
 
 def install_in_inline_worker() -> None:

@@ -1,26 +1,18 @@
 """Lets Cadence take a message where a project's overrides hand it on to Celery's own methods."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from inspect import signature
 from typing import Any
 
 from celery import Celery, Task
-
-from cadence_app.patches import _wrap
 
 #: A function that is given the name of a task, and the other arguments of `send_task` by name.
 #: It returns the task id.
 type Take = Callable[[str, dict[str, Any]], str]
 
 
-def install(*, is_wanted: Callable[[str, Any], bool], take: Take) -> None:
-    """Give `take` each message of which `is_wanted(name, task_id)` is true."""
-    _wrap(Task, "apply_async", partial(_apply_async, is_wanted))
-    _wrap(Celery, "send_task", partial(_send_task, is_wanted, take))
-
-
-def _apply_async(
+def apply_async(
     is_wanted: Callable[[str, Any], bool], original: Any, task: Task, /, *args: Any, **kwargs: Any
 ) -> Any:
     given = _by_name(original, args, kwargs)
@@ -32,7 +24,7 @@ def _apply_async(
     )
 
 
-def _send_task(
+def send_task(
     is_wanted: Callable[[str, Any], bool],
     take: Take,
     original: Any,
