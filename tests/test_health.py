@@ -51,7 +51,8 @@ def test_with_no_sweep_status_exits_1_with_the_cause_and_fix(timeline):
     assert "No sweep has run for 60 s" in health.problems()[0].cause
 
 
-def test_with_no_sweep_arming_warns_once(transactional_db, caplog):
+def test_with_no_sweep_arming_warns_once(transactional_db, caplog, monkeypatch):
+    monkeypatch.setattr("cadence_app.storage.on_commit._next_check", {})
     with runtime.override(LiveRuntime()):
         for _ in range(5):
             arm(note.s("a"))

@@ -4,6 +4,7 @@ A call or schedule that is due before the next sweep must be acted on at the com
 each transaction collects them, and hands them to the runtime together.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,9 +12,12 @@ from django.db import connections
 
 from cadence_app import runtime
 from cadence_app.core import clock
+from cadence_app.core.conf import conf
 
 #: The most ids that a hook collects. With more, it asks for a sweep instead.
 MAX_IDS = 500
+
+_next_check: dict[str, float] = {}
 
 
 class CallsHook:
@@ -34,8 +38,12 @@ class CallsHook:
             self.ids += ids
 
     def __call__(self) -> None:
-        self.registered_in = None
-        self.run()
+        self.registered_in, now = None, time.monotonic()
+        # Finding the runtime reads Celery's settings, which is slow. For what is not near, it would
+        # only check that sweeps are running, and once a second is enough for that.
+        if self.due <= clock.now() + conf().look_ahead or now >= _next_check.get(self.alias, 0):
+            _next_check[self.alias] = now + 1
+            self.run()
 
     def run(self) -> None:
         runtime.current().calls_committed(self.alias, self.due, self.ids)
