@@ -70,8 +70,8 @@ def test_only_the_last_lost_attempt_is_a_failure(deploy, redis, app, events):
         how_often = {"attempts": attempts, "backoff": SECOND, "options": LINKED | options}
         return caller.delay("falter", label, how, times, after=NOW, **how_often)
 
-    for how, error in (("hangs", TimeLimitExceeded), ("dies", WorkerLostError)):
-        once, always = (arm(f"{how}{times}", how, times, time_limit=1) for times in (1, 2))
+    for how, limit, error in (("hangs", 1, TimeLimitExceeded), ("dies", None, WorkerLostError)):
+        once, always = (arm(f"{how}{times}", how, times, time_limit=limit) for times in (1, 2))
         assert outcome(app, once) == f"{how}1"
         assert isinstance(outcome(app, always), error)
         wait_for(lambda: len(hooks(site, f"{how}2")) >= 2, "the hooks")  # noqa: B023
@@ -113,9 +113,11 @@ def test_results_and_events_end_however_the_call_does(deploy, redis, app, events
     assert errors == ["TaskRevokedError", "TaskRevokedError", "Refused", "CallFailed"]
     ends = ["revoked", "revoked", "failed", "failed"]
     wait_for(lambda: all(end in events(c) for c, end in zip(calls, ends, strict=True)), "events")
-    wait_for(lambda: len(site.record.ends()) == 2, "the errbacks")
+    wait_for(lambda: len(site.record.ends()) >= 3, "the hooks")
     assert hooks(site, "dropped") == [f"errback {TaskRevokedError.__name__}"]
     assert hooks(site, "refused") == ["errback Refused"]
+    assert hooks(site, "unsendable") == ["on_failure CallFailed"]
+    assert hooks(site, "cancelled") == []
 
 
 def test_a_stale_message_shows_no_start(deploy, events):
