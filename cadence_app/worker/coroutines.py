@@ -9,6 +9,7 @@ import concurrent.futures
 import inspect
 import re
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 
 from cadence_app import patches
 from cadence_app.worker.run import current_run
+lazy from cadence_app.worker import green
 
 UNSTARTED = (CoroutineType, GeneratorType, AsyncGeneratorType)
 #: The names by which a function shows that it deals with coroutines, such as `asyncio`.
@@ -95,6 +97,8 @@ def _await(task: Task, awaitable: Awaitable[Any]) -> Any:
             task.request_stack.pop()
             _task_stack.pop()
 
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+        return green.run(as_the_task, limit.cancel)
     with limit.cancelling():
         return async_to_sync(as_the_task)()
 
@@ -112,9 +116,9 @@ class SoftLimit:
     def watch(self) -> None:
         self._running = asyncio.current_task()
         if self.passed:
-            self._cancel()
+            self.cancel()
 
-    def _cancel(self, *_: Any) -> None:
+    def cancel(self, *_: Any) -> None:
         self.passed = True
         if self._running:
             with suppress(RuntimeError):  # The loop has just closed.
@@ -128,7 +132,7 @@ class SoftLimit:
             and signal.getsignal(SIG_SOFT_TIMEOUT) is soft_timeout_sighandler
         )
         if in_child:
-            signal.signal(SIG_SOFT_TIMEOUT, self._cancel)
+            signal.signal(SIG_SOFT_TIMEOUT, self.cancel)
         try:
             yield
         finally:
