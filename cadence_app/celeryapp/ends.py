@@ -95,7 +95,8 @@ class End:
         if state == "refused":
             return Refused(reason)
         if state != "failed":
-            return TaskRevokedError(state)
+            revoked: Exception = TaskRevokedError(state)
+            return revoked
         name, _, detail = reason.partition(": ")
         return ERRORS[name](detail) if name in ERRORS else CallFailed(reason)
 
