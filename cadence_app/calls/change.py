@@ -71,7 +71,7 @@ def reschedule_slots(alias: str, slots: Sequence[str], due: int) -> bool:
 
 def _is_visible(alias: str, call_id: UUID) -> bool:
     """Return False if a tenant is current and the call is pruned. Another's call is unknown."""
-    return not tenants.visible() or _state(alias, call_id) is not None
+    return not tenants.current() or _state(alias, call_id) is not None
 
 
 def _id_unless_key(given: Any, key: Any) -> UUID | None:
