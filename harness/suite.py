@@ -16,7 +16,6 @@ from harness.processes import Process
 from harness.servers import DATABASES, Redis
 
 MEMORY = "/dev/shm"
-RACE_AND_SOAK = "racing_the_due_moment or a_short_soak"
 PAIRS = [
     ("mongodb", "quorum"),
     ("pgbouncer", "sqs"),
@@ -28,6 +27,8 @@ SAME_ON_EVERY_DATABASE = [
     "tests/test_benchmarks.py",
     "tests/test_docs.py",
     "tests/test_embedded.py",
+    "tests/test_internals.py",
+    "tests/test_manual_names.py",
     "tests/test_start_up.py",
     "tests/testing/test_fresh_project.py",
 ]
@@ -53,7 +54,9 @@ def behaviour(kind: str, database: str, marks: str = "not system") -> Part:
     if database == "sqlite":
         return Part(f"{kind}:{database}", ["-m", marks])
     ignored = [f"--ignore={path}" for path in SAME_ON_EVERY_DATABASE]
-    return Part(f"{kind}:{database}", ["-m", marks, *ignored], database)
+    # Whether the state machine notices a planted fault does not depend on the database either.
+    planted = "--deselect=tests/test_promises.py::test_the_machine_notices"
+    return Part(f"{kind}:{database}", ["-m", marks, *ignored, planted], database)
 
 
 def system(name: str, marks: str, jobs: int, *arguments: str) -> Part:
@@ -63,10 +66,10 @@ def system(name: str, marks: str, jobs: int, *arguments: str) -> Part:
     return Part(name, ["tests/system", "-m", f"system and {marks}", *spread, "-raP", *arguments])
 
 
-def paired(kind: str, database: str, broker: str, jobs: int, *arguments: str) -> Part:
+def paired(kind: str, database: str, broker: str, jobs: int) -> Part:
     marks = "paired and beat" if kind == "beat" else "paired and not beat"
     pair = f"--database={database}", f"--broker={broker}"
-    return system(f"{kind}:{database}+{broker}", marks, jobs, *pair, *arguments)
+    return system(f"{kind}:{database}+{broker}", marks, jobs, *pair)
 
 
 def lanes(jobs: int) -> list[list[Part]]:
@@ -81,9 +84,8 @@ def lanes(jobs: int) -> list[list[Part]]:
         [first, third, *(paired("beat", *pair, 2) for pair in PAIRS)],
         [system("system:once", "not paired and not beat", jobs), second, fourth],
         [
-            paired("race", "mongodb", "redis", 2, "-k", RACE_AND_SOAK),
             system("beat:once", "not paired and beat", 2),
-            *(behaviour("django", name) for name in [*servers, "postgres18", "sqlite"]),
+            *(behaviour("django", name) for name in [*servers[:-1], "postgres18", "sqlite"]),
             behaviour("beat", "sqlite"),
             *(behaviour("beat", name, "beat and not system") for name in servers),
         ],

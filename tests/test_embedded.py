@@ -23,7 +23,11 @@ PATIENCE = 60
 forking = multiprocessing.get_context("fork")
 
 # kombu's own models raise this under SQLAlchemy 2.1.
-pytestmark = pytest.mark.filterwarnings("ignore:The ``noload`` loader strategy")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The ``noload`` loader strategy"),
+    # A prefork worker forks while it has threads, and these tests show that the broker survives it.
+    pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning"),
+]
 
 
 @pytest.fixture

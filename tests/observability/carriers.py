@@ -8,9 +8,8 @@ tenant = ContextVar("tenant")
 
 @contextmanager
 def as_tenant(name):
-    token = tenant.set(name)
-    yield
-    tenant.reset(token)
+    with tenant.set(name):
+        yield
 
 
 class Language:

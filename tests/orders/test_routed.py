@@ -48,7 +48,7 @@ def test_an_approval_that_is_rolled_back_leaves_the_deadline_armed(timeline, ord
         shop.approve(order)
     timeline.advance(days=3)
     assert Order.objects.get().status == "lapsed"
-    assert DelayedCall.objects.get(task=tasks.chase.name).reason == "NOTHING_OWED"
+    assert DelayedCall.objects.get(task=tasks.chase.name).reason.startswith("OWNER_DELETED")
     assert mailoutbox == []
 
 

@@ -232,7 +232,7 @@ class TestExceptionsOfTargets:
 
     def test_a_batch_is_blamed_with_its_calls(self, timeline):
         tasks.actions["bad"] = raises(KeyError("bad"))
-        calls = [arm(tasks.batch.s(label), attempts=1) for label in ("good", "bad")]
+        calls = [arm(tasks.batch.s(label), attempts=2) for label in ("good", "bad")]
         timeline.advance(DAY)
         assert set(timeline.raised[0].call_ids) == {call.id for call in calls}
         assert timeline.assert_failed(tasks.batch, error=KeyError) == calls[1]
