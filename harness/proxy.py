@@ -17,6 +17,8 @@ class Proxy:
         self._listener, self._port = socket.create_server((HOST, 0)), parts.port
         self._sockets = [self._listener]
         self._silent = threading.Event()
+        #: The silent connections on which anything has been sent.
+        self.unanswered: set[socket.socket] = set()
         own = parts.netloc.replace(f":{parts.port}", f":{self._listener.getsockname()[1]}")
         # A client of a replica set would learn the member's own address, and go round the proxy.
         query = "directConnection=true" if parts.scheme == "mongodb" else parts.query
@@ -51,7 +53,9 @@ class Proxy:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65_536):
-                if not silent.is_set():
+                if silent.is_set():
+                    self.unanswered.add(source)
+                else:
                     sink.sendall(data)
         if not silent.is_set():
             _hang_up(sink)

@@ -27,6 +27,7 @@ def test_workers_log_a_silent_connection_and_go_on_or_obey_sigterm(site, caller,
         proxy.silence()
         first, second = arm()
         leaves.wait_for_output(f"work[{second.id}] received")
+        wait_for(lambda: len(proxy.unanswered) >= 2, "both workers to be waiting for an answer")
         leaves.send(signal.SIGTERM)
 
         assert reaches(caller, first, "done", timeout=30).attempt == 1
