@@ -151,16 +151,11 @@ def test_a_report_outlasts_a_result_backend_that_hangs(timeline, backend, monkey
     assert (report(), stored(call), told()) == (1, "FAILURE", [("errback", "CallFailed")])
 
 
-def settle(timeline, span=HOUR):
-    timeline.advance(span)
-    report_ends("default")
-
-
 def test_a_drop_calls_the_errback_once_with_the_calls_arguments(timeline):
     call = arm(linked(hooked.s("a")), NOW, overdue=SECOND)
     timeline.jump(MINUTE)
-    settle(timeline)
-    settle(timeline)
+    timeline.advance(HOUR)
+    timeline.advance(HOUR)
 
     assert told() == [("errback", "TaskRevokedError")]
     assert (runs[0].id, runs[0].args) == (str(call.id), ["a"])
@@ -169,7 +164,7 @@ def test_a_drop_calls_the_errback_once_with_the_calls_arguments(timeline):
 def test_a_refusal_calls_the_errback(timeline):
     actions["a"] = raises(Refused("no"))
     arm(linked(hooked.s("a")), NOW)
-    settle(timeline)
+    timeline.advance(HOUR)
 
     assert told() == [("errback", "Refused")]
 
@@ -177,7 +172,7 @@ def test_a_refusal_calls_the_errback(timeline):
 def test_a_refusal_by_the_loop_guard_calls_the_errback(timeline):
     actions["a"] = lambda _: arm(linked(act.s("a")), NOW)
     arm(act.s("a"), NOW)
-    settle(timeline)
+    timeline.advance(HOUR)
 
     assert told() == [("errback", "Refused")]
 
@@ -191,8 +186,7 @@ def test_a_lost_worker_calls_the_hooks_after_the_last_attempt_only(timeline):
             timeline.sweep()
         timeline.jump(15 * SECOND)
         assert start_and_die(timeline, timeline.messages[0])
-        report_ends("default")
-    settle(timeline)
+    timeline.advance(HOUR)
 
     assert state(call) == "failed"
     assert told() == [("errback", "WorkerLostError"), ("on_failure", "WorkerLostError")]
@@ -215,6 +209,6 @@ def retry_after_a_cancel(task):
 def test_the_last_attempt_calls_the_hooks_once(timeline, action, error):
     actions["a"] = action
     arm(linked(hooked.s("a")), NOW, attempts=2)
-    settle(timeline)
+    timeline.advance(HOUR)
 
     assert told() == [("errback", error), ("on_failure", error)]
