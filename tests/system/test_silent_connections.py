@@ -36,12 +36,15 @@ def test_workers_log_a_silent_connection_and_go_on_or_obey_sigterm(site, caller,
 
 
 @pytest.mark.slow
-def test_beat_sweeps_again_after_its_connection_goes_silent(postgres, redis, new_database, watch):
+@pytest.mark.parametrize("loop", ["beat", "sweeper"])
+def test_a_sweeping_loop_goes_on_after_its_connection_goes_silent(
+    postgres, redis, new_database, watch, loop
+):
     url = new_database(postgres, template="migrated")
     caller = watch(Deployment.on(url, redis, cadence=QUICK)).caller()
     with Proxy(url) as proxy:
         behind = watch(Deployment.on(proxy.url, redis, cadence=QUICK))
-        behind.beat()
+        getattr(behind, loop)()
         reaches(caller, caller.delay("work", "before", after=3 * SECOND), "sent")
         proxy.silence()
 

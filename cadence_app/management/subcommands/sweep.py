@@ -17,6 +17,7 @@ from cadence_app.dispatch.sweep import SweepFailed, sweep
 from cadence_app.management.progress import count_calls, progress
 from cadence_app.management.subcommands.base import Subcommand
 from cadence_app.models import State
+from cadence_app.storage.connection import in_sweep_loop
 
 log = logging.getLogger("cadence_app.command")
 
@@ -49,6 +50,7 @@ class Sweep(Subcommand):
         self.write(f"Swept {count} call(s).")
 
     def forever(self) -> None:
+        in_sweep_loop.set(True)
         stopping = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             # A thread sets the event, as the handler may interrupt a wait that holds its lock.
