@@ -6,6 +6,11 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.admin.options import get_content_type_for_model
 from django.http import HttpRequest
 
+from cadence_app.core import tenants
+
+#: A tenant's entries are looked for among so many of the latest.
+RECENT = 500
+
 
 def record_each(request: HttpRequest, rows: list[Any], message: str) -> None:
     if rows:
@@ -26,4 +31,14 @@ def record_all(request: HttpRequest, model: Any, title: str, message: str) -> No
 def latest(models: list[Any], limit: int, **conditions: Any) -> list[LogEntry]:
     kinds = [get_content_type_for_model(model) for model in models]
     entries = LogEntry.objects.filter(content_type__in=kinds, **conditions).order_by("-pk")
-    return list(entries.prefetch_related("user", "content_type")[:limit])
+    entries = entries.prefetch_related("user", "content_type")
+    if not (visible := tenants.visible(unknown=False)):
+        return list(entries[:limit])
+    # Tenants may share the log, so a tenant is shown only the entries about its own rows.
+    recent = list(entries.exclude(object_id=None)[:RECENT])
+    ids = [entry.object_id for entry in recent]
+    own = {
+        *map(str, model.objects.filter(visible, pk__in=ids).values_list("pk", flat=True))
+        for model in models
+    }
+    return [entry for entry in recent if entry.object_id in own][:limit]

@@ -28,7 +28,7 @@ def cancel(id: CallId | None = None, *, key: str | None = None, using: str | Non
     require_writable("cancel a call")
     alias, call_id = alias_for(using), _id_unless_key(id, key)
     if call_id is None:
-        return cancel_slots(alias, keys.slots(alias, key))
+        return cancel_slots(alias, keys.slots(alias, key)) or _none_under(alias, key)
     if not _is_visible(alias, call_id):
         return False
     if cancels.if_waiting(alias, call_id.hex):
@@ -55,7 +55,7 @@ def reschedule(
     alias, call_id = alias_for(using), _id_unless_key(id, key)
     due = validation.due(after, at, clock.now())
     if call_id is None:
-        return reschedule_slots(alias, keys.slots(alias, key), due)
+        return reschedule_slots(alias, keys.slots(alias, key), due) or _none_under(alias, key)
     if _is_visible(alias, call_id) and statements.reschedule_id.on(alias, call_id.hex, due=due):
         on_commit.send_calls(alias, due, [call_id.hex])
         return True
@@ -67,6 +67,13 @@ def reschedule_slots(alias: str, slots: Sequence[str], due: int) -> bool:
     if rows := [*statements.reschedule_slot(alias, due=due, slot=slot) for slot in slots]:
         on_commit.send_calls(alias, due, [call_id for (call_id,) in rows])
     return bool(rows)
+
+
+def _none_under(alias: str, key: Any) -> bool:
+    keys.refuse_if_a_tenants(
+        DelayedCall.objects.using(alias).waiting().filter(schedule_id=None), key
+    )
+    return False
 
 
 def _is_visible(alias: str, call_id: UUID) -> bool:

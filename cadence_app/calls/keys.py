@@ -1,5 +1,6 @@
 """The slot of a call: the digest of its tenant and key, which the database keeps unique."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import batched
@@ -8,6 +9,7 @@ from typing import Any
 from cadence_app.core import tenants, validation
 from cadence_app.core.conf import conf
 from cadence_app.core.current import running_task
+from cadence_app.core.errors import InvalidCall
 from cadence_app.models import DelayedCall
 from cadence_app.propagation import context
 from cadence_app.storage import transitions
@@ -36,8 +38,20 @@ def slots(alias: str, key: Any) -> list[str]:
     if tenant is None:
         return [own]
     unassigned = slot(key)
-    holder = _holders(alias, [unassigned]).get(unassigned)
-    return [unassigned, own] if holder and context.is_current_tenants(holder) else [own]
+    holders = _holders(alias, [unassigned])[unassigned]
+    return [unassigned, own] if holders and all(map(context.is_current_tenants, holders)) else [own]
+
+
+def refuse_if_a_tenants(rows: Any, key: str) -> None:
+    """Raise if code with no tenant found nothing under a key that a tenant has among `rows`.
+
+    The caller most likely meant that one, and would otherwise let it run without knowing.
+    """
+    if tenants.current() == "" and rows.filter(key=key, tenant__gt="").exists():
+        raise InvalidCall(
+            f"The key {key!r} is a tenant's, and no tenant is current. Do this as that tenant, "
+            "or choose the rows with a queryset, as in filter(key=..., tenant=...)."
+        )
 
 
 def link(alias: str, calls: Sequence[NewCall]) -> None:
@@ -53,12 +67,15 @@ def link(alias: str, calls: Sequence[NewCall]) -> None:
         old = [slot(new["key"] or new["name"], new["owner"]) for new in some]
         holders = _holders(alias, old)
         for new, unassigned in zip(some, old, strict=True):
-            if (holder := holders.get(unassigned)) and context.same_tenant(new, holder):
+            if (held := holders[unassigned]) and all(context.same_tenant(new, row) for row in held):
                 new["slot"] = unassigned
-                del holders[unassigned]
+                held.append(new)
 
 
-def _holders(alias: str, old: Sequence[str]) -> dict[str, Any]:
-    """Return the tenant and context of a live call, of any tenant, under each of these slots."""
+def _holders(alias: str, old: Sequence[str]) -> dict[str, list[Any]]:
+    """Return the tenant and context of every live call, of any tenant, under these slots."""
     live: Any = DelayedCall._base_manager.using(alias).filter(transitions.IS_LIVE, slot__in=old)
-    return {row["slot"].hex: row for row in live.values("slot", "tenant", "context")}
+    found: dict[str, list[Any]] = defaultdict(list)
+    for row in live.values("slot", "tenant", "context"):
+        found[row["slot"].hex].append(row)
+    return found

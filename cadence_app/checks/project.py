@@ -1,6 +1,7 @@
 """System checks for mistakes in set-up, each with its fix."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from traceback import extract_tb
 from typing import Any
 
@@ -18,6 +19,7 @@ from cadence_app.core.errors import InvalidCall
 from cadence_app.dispatch.scheduler import declared
 from cadence_app.models import DelayedCall
 from cadence_app.storage.backends import BACKENDS, get_backend
+lazy from cadence_app.propagation import django_tenants
 
 
 @checks.register()
@@ -71,12 +73,18 @@ def _database_errors() -> Iterator[CheckMessage]:
             "Route cadence_app to PostgreSQL, MySQL, MariaDB, MongoDB or SQLite.",
             id="cadence.E005",
         )
-    elif not router.allow_migrate_model(alias, DelayedCall):
+    elif not _may_be_migrated(alias):
         yield Error(
             f"Calls are written to the database {alias!r}, but may not be migrated there.",
             "Make your router's db_for_write and allow_migrate agree about cadence_app.",
             id="cadence.E006",
         )
+
+
+def _may_be_migrated(alias: str) -> bool:
+    # django-tenants runs the checks in every schema, and allows shared apps only in the public one.
+    with django_tenants.Schema().restore(None) if conf.uses_django_tenants() else nullcontext():
+        return router.allow_migrate_model(alias, DelayedCall)
 
 
 def _foreign_key_errors() -> Iterator[CheckMessage]:

@@ -4,11 +4,13 @@ In a project with tenants every new row has a `tenant`, which is empty if none w
 null only in rows that were stored before tenants were told apart. Those are called unassigned.
 """
 
+import asyncio
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from django.db.models import Q
+from django.core.exceptions import FullResultSet
+from django.db.models import BooleanField, Expression, Q
 from kombu.utils import json
 
 from cadence_app.core import validation
@@ -35,12 +37,39 @@ def nobody() -> str | None:
     return conf().tenant and ""
 
 
-def visible(*, unknown: bool = True) -> Q:
+def visible(*, unknown: bool = True, even_none: bool = False) -> Q:
     """Return the condition on the rows that a queryset holds. With no tenant current it holds all.
 
-    With `unknown` it includes the unassigned rows whose context does not say whose they are.
+    With `unknown` it includes the unassigned rows whose context does not say whose they are. With
+    `even_none`, code that has no tenant is treated as one more tenant.
     """
-    if all_tenants.get() or not (tenant := current()):
+    if all_tenants.get() or (entry := conf().tenant) is None:
+        return Q()
+    if conf().context[entry] == SCHEMA_CARRIER and asyncio._get_running_loop():
+        return Q(VisibleOnceRun(unknown, even_none))
+    return _condition(unknown, even_none)
+
+
+class VisibleOnceRun(Expression):
+    """`visible`, for a queryset that async code makes and that runs on another thread.
+
+    django-tenants keeps the schema on that thread's connection. The event loop's is always public.
+    """
+
+    output_field = BooleanField()
+
+    def __init__(self, unknown: bool, even_none: bool) -> None:
+        super().__init__()
+        self.options = unknown, even_none
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        if not (condition := _condition(*self.options)):
+            raise FullResultSet
+        return compiler.compile(condition.resolve_expression(compiler.query))
+
+
+def _condition(unknown: bool, even_none: bool) -> Q:
+    if not ((tenant := current()) or even_none):
         return Q()
     values = {name: _capture(name) for name, path in conf().context.items() if path}
     says_so, is_silent = Q(), Q(context__isnull=False)

@@ -36,7 +36,7 @@ def prune(
         with internal_connection(alias) as using:
             deleted = statements.delete_finished(using, before, BATCH)
             if deleted and not count:
-                # Only the marks of hosts and queues that are gone are ever this old.
+                # Only the gateway's marks, and those of hosts and queues that are gone, are so old.
                 old = min(before, clock.now() - 86_400 * clock.SECOND)
                 Mark.objects.using(using).filter(at__lt=old).delete()
         count += deleted

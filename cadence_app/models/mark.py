@@ -33,7 +33,7 @@ class MarkQuerySet(models.QuerySet["Mark"]):
 class Mark(models.Model):
     """A named moment, such as `sweep:0`, the last sweep of region 0.
 
-    Any mark can be lost without harm.
+    Any mark but the gateway's record of a cancel can be lost without harm.
     """
 
     name = models.CharField(primary_key=True, db_column="_id", max_length=300)

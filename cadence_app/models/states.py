@@ -26,6 +26,9 @@ class Lane(models.IntegerChoices):
     RUNNING = 2
 
 
+#: The ranges of lanes of the calls that wait, and of those that wait or run. MongoDB uses its
+#: partial index only for a range with a lower bound.
+WAITING_LANES, LIVE_LANES = (-30_000, Lane.WAITING.value), (-30_000, Lane.RUNNING.value)
 REPLAYABLE = (State.FAILED, State.DROPPED, State.REFUSED)
 
 

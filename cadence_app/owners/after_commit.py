@@ -6,11 +6,10 @@ between leaves an extra call, where the other order could lose one.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from django.db import transaction
 
-from cadence_app.models import Schedule
 from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
 from cadence_app.storage import cancels, transitions
 from cadence_app.storage.selection import whole_table
@@ -31,5 +30,7 @@ def _cancel_unchanged(calls: CallQuerySet, live: Sequence[tuple[Any, int]]) -> N
 def unschedule_after_commit(owner_alias: str, schedules: ScheduleQuerySet) -> None:
     """End the schedules once the owner's transaction commits, unless they change first."""
     for pk, revision in schedules.values_list("pk", "revision"):
-        unchanged = Schedule.objects.using(schedules.db).filter(pk=pk, revision=revision)
-        transaction.on_commit(unchanged.unschedule, owner_alias, robust=True)
+        unchanged = whole_table(schedules).filter(pk=pk, revision=revision)
+        transaction.on_commit(
+            cast(ScheduleQuerySet, unchanged).unschedule, owner_alias, robust=True
+        )

@@ -18,7 +18,7 @@ from cadence_app.models import DelayedCall, Schedule
 from cadence_app.models.querysets import CallQuerySet, ScheduleQuerySet
 from cadence_app.models.states import Lane
 from cadence_app.owners.after_commit import cancel_after_commit, unschedule_after_commit
-from cadence_app.owners.database import calls_alias
+from cadence_app.owners.database import calls_alias, owned_by
 from cadence_app.schedules import stored
 from cadence_app.schedules.terms import MissedPolicy, OverlapPolicy, ScheduleOptions, check, draft
 from cadence_app.storage import transitions
@@ -32,6 +32,7 @@ class Delays:
     def __init__(self, instance: models.Model) -> None:
         self._owner_alias = router.db_for_write(type(instance), instance=instance)
         self._calls_alias = calls_alias(instance, self._owner_alias)
+        self._model = type(instance)
         self._owners = names_of(instance, self._owner_alias)
 
     def build(
@@ -92,7 +93,9 @@ class Delays:
 
     def all(self) -> CallQuerySet:
         """Return the instance's calls in any state. Finished ones stay until they are pruned."""
-        calls = DelayedCall.objects.using(self._calls_alias).filter(owner__in=self._owners)
+        calls = DelayedCall.objects.using(self._calls_alias).filter(
+            owned_by(self._model, self._owners)
+        )
         return calls.order_by("due_at", "id")
 
     def schedule(
@@ -124,7 +127,11 @@ class Delays:
 
     def schedules(self) -> ScheduleQuerySet:
         """Return the instance's active and paused schedules."""
-        return Schedule.objects.using(self._calls_alias).filter(owner__in=self._owners).in_force()
+        return (
+            Schedule.objects.using(self._calls_alias)
+            .filter(owned_by(self._model, self._owners))
+            .in_force()
+        )
 
     def _live(self, name: str) -> CallQuerySet:
         return self.all().filter(transitions.IS_LIVE, name=validation.name("name", name))

@@ -11,7 +11,7 @@ from django.dispatch import receiver
 from cadence_app.core.readonly import require_writable
 from cadence_app.models import DelayedCall, Schedule
 from cadence_app.owners.after_commit import cancel_after_commit, unschedule_after_commit
-from cadence_app.owners.database import calls_alias
+from cadence_app.owners.database import calls_alias, owned_by
 from cadence_app.owners.delays import Delays
 from cadence_app.storage import cancels
 from cadence_app.storage.owner_names import names_of, owning_models
@@ -78,8 +78,8 @@ def _end_calls_and_schedules(sender: type[models.Model], using: str, **_: Any) -
     while by_alias:
         alias, owners = by_alias.popitem()
         for chunk in batched(owners, OWNERS_PER_STATEMENT, strict=False):
-            calls = DelayedCall.objects.using(alias).filter(owner__in=chunk)
-            schedules = Schedule.objects.using(alias).filter(owner__in=chunk).in_force()
+            calls = DelayedCall.objects.using(alias).filter(owned_by(sender, chunk))
+            schedules = Schedule.objects.using(alias).filter(owned_by(sender, chunk)).in_force()
             if alias == using:
                 schedules.unschedule()
                 cancels.every(calls)

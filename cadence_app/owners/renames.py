@@ -14,18 +14,16 @@ from cadence_app.core.conf import conf, mistakes
 from cadence_app.models import DelayedCall, Schedule
 from cadence_app.storage import cancels, databases, owner_names, statements
 
-#: The first migration after which renames are followed. Earlier ones are made up for with it.
-FIRST = ("cadence_app", "0005_tenants")
 BATCH = 500
 
 
-def follow_renames(using: str, plan: Iterable[tuple[Any, bool]] = (), **_: Any) -> None:
+def follow_renames(using: str, plan: Iterable[tuple[Any, bool]] | None = None, **_: Any) -> None:
     """Receive `post_migrate`. django-tenants sends it for every schema, and `public` is enough."""
-    if any(mistakes()) or tenants.current():
+    if plan is None or any(mistakes()) or tenants.current():  # `flush` sends it with no plan.
         return
-    renames = [*_renames_in(plan), *_still_to_follow(conf().renamed.items())]
-    if any((each.app_label, each.name) == FIRST and not backwards for each, backwards in plan):
-        renames += _still_to_follow(_renames_in(_applied(using)))
+    # No signal was sent for a run that failed half-way, so every applied rename is looked at too.
+    earlier = [*_renames_in(_applied(using)), *conf().renamed.items()]
+    renames = [*_renames_in(plan), *_still_to_follow(earlier)]
     for old, new in renames:
         for alias in databases.aliases():
             for model in (DelayedCall, Schedule):

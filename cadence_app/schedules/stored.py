@@ -53,7 +53,11 @@ def unschedule(key: str, *, using: str | None = None) -> bool:
     Return False if no schedule was in force under the key.
     """
     alias = alias_for(using)
-    return bool(Schedule.objects.using(alias).filter(pk=identity(alias, key).id).unschedule())
+    schedules = Schedule.objects.using(alias)
+    if schedules.filter(pk=identity(alias, key).id).unschedule():
+        return True
+    keys.refuse_if_a_tenants(schedules.in_force(), key)
+    return False
 
 
 def identity(alias: str, key: Any, owners: Sequence[str] = ()) -> Identity:
@@ -68,11 +72,18 @@ def identity(alias: str, key: Any, owners: Sequence[str] = ()) -> Identity:
         own, stored = Identity(digest, text), Q(pk=keys.slot(key, None, b"schedule"))
     else:
         own, stored = Identity(digest, None, owner, text), Q(owner__in=owners, name=text)
-    if owner is not None or tenant is not None:
-        in_force = Schedule.objects.using(alias).in_force().filter(stored)
-        for row in in_force.values("id", "owner", "tenant", "context"):
-            if tenant is None or context.is_current_tenants(row):
-                return own._replace(id=row["id"].hex, owner=row["owner"])
+    if owner is None and tenant is None:
+        return own
+    in_force = Schedule.objects.using(alias).in_force()
+    taken = False
+    for row in in_force.filter(stored | Q(pk=digest)).values("id", "owner", "tenant", "context"):
+        if owner is not None and row["owner"] not in owners:
+            taken = True  # Its owner's model has been renamed, and another now has the old name.
+        elif tenant is None or context.is_current_tenants(row):
+            return own._replace(id=row["id"].hex, owner=row["owner"])
+    while taken:
+        own = own._replace(id=keys.slot(own.id, owner, b"schedule", tenant))
+        taken = in_force.filter(pk=own.id).exclude(owner=owner).exists()
     return own
 
 

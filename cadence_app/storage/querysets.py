@@ -13,11 +13,18 @@ from django.db.models import ProtectedError, QuerySet
 
 from cadence_app.core import clock
 from cadence_app.core.readonly import require_writable
+from cadence_app.models.states import ScheduleState
 from cadence_app.storage import cancels, on_commit, rounds, schedule_rows, statements, transitions
 from cadence_app.storage.backends import BACKENDS, Connection, get_backend
 from cadence_app.storage.compiled import dashed
 from cadence_app.storage.schedule_rows import ScheduleRow
-from cadence_app.storage.selection import Calls, require_supported, rows_to_update, with_ids
+from cadence_app.storage.selection import (
+    Calls,
+    require_supported,
+    rows_to_update,
+    whole_table,
+    with_ids,
+)
 
 REPLAY_TRIES = 10
 REPLAY_BATCH = 5000
@@ -107,7 +114,7 @@ def delete_calls(calls: Calls) -> Deleted:
 
 
 def delete_schedules(schedules: QuerySet[Any]) -> Deleted:
-    declared = schedules.model.objects.using(schedules.db).in_force().exclude(declared_at=None)
+    declared = whole_table(schedules).exclude(state=ScheduleState.ENDED).exclude(declared_at=None)
     if kept := list(schedules.filter(pk__in=list(declared.values_list("pk", flat=True)))):
         raise ProtectedError(
             f"The schedule {kept[0].key!r} is declared in code, so a sweep would store it again. "

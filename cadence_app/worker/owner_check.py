@@ -14,6 +14,7 @@ from typing import Any
 
 from django.db import connections, models
 
+from cadence_app.celeryapp import payload
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.models import DelayedCall, Schedule
@@ -78,7 +79,11 @@ def _is_certain(alias: str, call_id: str, owner_alias: str) -> bool:
         tenant, context, since, schedule = (
             DelayedCall.objects.using(using).values_list(*columns).get(pk=call_id)
         )
-        if conf().tenant and tenant is None and context is None:
+        if (
+            conf().tenant
+            and tenant is None
+            and conf().tenant not in payload.decode(context or "{}")
+        ):
             return False  # Nobody knows in which tenant's tables to look.
         if owner_alias == alias:
             return True

@@ -169,6 +169,28 @@ def test_calls_and_schedules_follow_a_renamed_model(timeline, monkeypatch, setti
     assert sorted(labels()) == ["new b", "new occurrence", "unnamed"]
 
 
+def test_a_rename_is_followed_though_its_run_of_migrate_failed(timeline, monkeypatch):
+    document = Document.objects.create()
+    with named(monkeypatch, "paper"):
+        arm_on(document, note.s("a"), name="a")
+    applied = migrations.Migration("0002_rename", "sample")
+    applied.operations = [migrations.RenameModel("Paper", "Document")]
+    monkeypatch.setattr("cadence_app.owners.renames._applied", lambda _: [(applied, False)])
+    migrate()
+    assert document.delays.cancel("a")
+
+
+def test_a_model_that_takes_a_renamed_ones_name_has_schedules_of_its_own(timeline, monkeypatch):
+    document = Document.objects.create()
+    with named(monkeypatch, "paper"):
+        document.delays.schedule(note.s("renamed"), name="s", **HOURLY)
+    migrate(migrations.RenameModel("Paper", "Document"))
+    with named(monkeypatch, "paper"):
+        made = [document.delays.schedule(note.s("new"), name="s", **HOURLY).created for _ in "12"]
+    timeline.advance(HOUR)
+    assert (made, sorted(labels())) == ([True, False], ["new", "renamed"])
+
+
 def test_a_name_that_was_armed_again_after_the_rename_keeps_the_newer_call(timeline, monkeypatch):
     document = Document.objects.create()
     with named(monkeypatch, "paper"):

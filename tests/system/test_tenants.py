@@ -11,6 +11,7 @@ pytestmark = pytest.mark.system
 
 PRELUDE = """
     from datetime import timedelta
+    from asgiref.sync import async_to_sync
     from django.db import connection
     from django_tenants.utils import schema_context
     from cadence_app import Delay, cancel, delay, delay_many
@@ -53,6 +54,16 @@ def test_tenants_with_the_same_ids_keep_their_own_calls_and_run_them_in_their_sc
         with schema_context("a"):
             assert Visit.objects.get().delays.get("24h").args == ("a", 1)
             assert DelayedCall.objects.count() == 1
+            assert DelayedCall.objects.replay() == 0
+
+            async def in_an_async_view():
+                own = [call.args async for call in visit.delays.pending()]
+                return own, await DelayedCall.objects.acount()
+
+            assert async_to_sync(in_an_async_view)() == ([("a", 1)], 1)
+        assert async_to_sync(in_an_async_view)() == ([], 4)
+        assert Visit.objects.create().pk == 1
+        Visit.objects.get().delete()
         with schema_context("c"):
             Visit.objects.get().delete()
         Client.objects.get(schema_name="d").delete(force_drop=True)
@@ -69,6 +80,8 @@ def test_tenants_with_the_same_ids_keep_their_own_calls_and_run_them_in_their_sc
         assert DelayedCall.objects.run_now() == 3
         """,
     )
+    status, output = run(site, "migrate_schemas")
+    assert status == 0, output
     site.beat()
     worker = site.worker(concurrency=1)
     assert {start.label: start.detail for start in started(site.record, times=2)} == {

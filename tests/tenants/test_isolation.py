@@ -1,17 +1,28 @@
 """Keys, owners and schedules of different tenants never meet."""
 
 import pytest
+from django.contrib.admin.models import CHANGE, LogEntry
 from django.urls import reverse
 
-from cadence_app import Delay, UnknownCall, cancel, delay_many, reschedule, schedule, unschedule
+from cadence_app import (
+    Delay,
+    InvalidCall,
+    UnknownCall,
+    cancel,
+    delay_many,
+    reschedule,
+    schedule,
+    unschedule,
+)
 from cadence_app.core import conf
 from cadence_app.dispatch.scheduler import declared
 from cadence_app.models import DelayedCall, Schedule
 from cadence_app.schedules.decorators import periodic
+from cadence_app.storage import statements
 from tests.observability.carriers import as_tenant, tenant
 from tests.sample.models import Document
 from tests.sample.tasks import act, actions, fail, labels, note, runs
-from tests.support import DAY, HOUR, arm, state
+from tests.support import DAY, HOUR, NOW, arm, start_and_die, state
 
 CONTEXT = {"CONTEXT": {"tenant": "tests.observability.carriers.tenant"}}
 HOURLY = {"every": HOUR, "missed": "drop", "overlap": "skip"}
@@ -47,11 +58,46 @@ def test_a_key_reaches_only_the_tenants_own_call(timeline):
     with as_tenant("b"):
         assert not cancel(key="k")
         assert not reschedule(key="k", after=DAY)
-    assert not cancel(key="k")
     with as_tenant("a"):
         assert arm(note.s("again"), key="k").id == call.id
         assert reschedule(key="k", after=DAY)
         assert cancel(key="k")
+
+
+def test_code_with_no_tenant_is_told_that_a_key_is_a_tenants(timeline):
+    with as_tenant("a"):
+        arm(note.s("a"), key="k")
+        schedule(note.s("a"), key="s", **HOURLY)
+    for change in (
+        lambda: cancel(key="k"),
+        lambda: reschedule(key="k", after=DAY),
+        lambda: unschedule("s"),
+    ):
+        with pytest.raises(InvalidCall, match="no tenant is current"):
+            change()
+    assert (cancel(key="other"), unschedule("other")) == (False, False)
+
+
+def test_each_tenant_replays_its_own_calls(timeline, monkeypatch):
+    monkeypatch.setattr(statements.replay, "_compiled", {})
+    for name in "ab":
+        with as_tenant(name):
+            arm(fail.s(name), NOW, key="k", attempts=1)
+    timeline.run_due()
+    with as_tenant("a"):
+        assert DelayedCall.objects.replay() == 1
+    timeline.run_due()
+    assert labels() == ["a", "b", "a"]
+
+
+def test_a_tenants_overview_shows_no_action_of_another(timeline, admin_client, admin_user):
+    for name in "ab":
+        with as_tenant(name):
+            stored = schedule(note.s(name), key=f"key-of-{name}", **HOURLY)
+        LogEntry.objects.log_actions(admin_user.pk, [stored], CHANGE, "Paused.")
+    with as_tenant("a"):
+        page = admin_client.get(reverse("admin:cadence_app_delayedcall_overview")).text
+    assert ("key-of-a" in page, "key-of-b" in page) == (True, False)
 
 
 def test_another_tenants_id_is_unknown(timeline):
@@ -234,3 +280,26 @@ class TestRowsFromBeforeTenantsWereToldApart:
             assert "a:reindex" not in page
             assert DelayedCall.objects.filter(key__startswith="a:").count() == 1
             assert cancel(key="a:reindex")
+
+    def test_tenants_do_not_meet_under_the_key_of_one_that_is_running(self, timeline, settings):
+        now, settings.CADENCE = settings.CADENCE, {}
+        arm(note.s("old"), NOW, key="k")
+        timeline.sweep()
+        start_and_die(timeline, timeline.messages[0])
+        settings.CADENCE = now
+        for name in "ab":
+            with as_tenant(name):
+                assert arm(note.s(name), key="k").created
+        with as_tenant("b"):
+            assert cancel(key="k")
+        timeline.advance(HOUR)
+        assert labels() == ["a"]
+
+    def test_the_owner_of_one_that_names_no_tenant_is_not_looked_for(self, timeline, settings):
+        language = {"language": "tests.observability.carriers.Language"}
+        settings.CADENCE = {"CONTEXT": language}
+        Document(pk=Document.objects.create().pk).delays.arm(note.s("a"), **LATER)
+        Document.objects.all()._raw_delete("default")  # As in a schema that lacks the row.
+        settings.CADENCE = {"CONTEXT": language | CONTEXT["CONTEXT"], "TENANT": "tenant"}
+        timeline.advance(HOUR)
+        assert labels() == ["a"]

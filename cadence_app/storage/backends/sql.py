@@ -80,7 +80,7 @@ def _is_free(lane: Lane) -> Q:
 
     It avoids NOT EXISTS, which MariaDB may answer by first reading every call that has a key.
     """
-    there = DelayedCall.objects.filter(lane=lane, slot=OuterRef("slot")).values("lane")[:1]
+    there = DelayedCall._base_manager.filter(lane=lane, slot=OuterRef("slot")).values("lane")[:1]
     return Q(slot__isnull=True) | Q(IsNull(Subquery(there), True))
 
 
@@ -93,6 +93,10 @@ def condition(connection: Connection, change: Change) -> Sql:
 def insert_into(connection: Connection, names: Iterable[str]) -> str:
     columns = ", ".join(column(connection, name) for name in names)
     return f"INSERT INTO {table(connection)} ({columns})"
+
+
+#: The default of each column if it can be written into a statement, or else a value that none has.
+_INLINED = [each if isinstance(each, int | None) else object() for each in DEFAULTS.values()]
 
 
 @cache
@@ -108,7 +112,7 @@ def one_row(connection: Connection, new: NewCall, tail: str = "") -> tuple[str, 
     Most columns keep their default. Those are written into the text, because each parameter costs
     time in both the driver and the server.
     """
-    given = tuple(map(is_not, new.values(), DEFAULTS.values(), strict=False))
+    given = tuple(map(is_not, new.values(), _INLINED, strict=False))
     return _one_row(connection.alias, tail, given), list(compress(new.values(), given))
 
 

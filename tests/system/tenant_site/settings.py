@@ -9,6 +9,7 @@ SHARED_APPS = [
     "django.contrib.contenttypes",
     "cadence_app",
     "tests.system.tenant_site.clients",
+    "tests.system.tenant_site.clinic",  # The public schema has visits of its own too.
 ]
 TENANT_APPS = ["tests.system.tenant_site.clinic", *os.environ.get("SITE_TENANT_APPS", "").split()]
 INSTALLED_APPS = list(dict.fromkeys([*SHARED_APPS, *TENANT_APPS]))

@@ -160,7 +160,7 @@ class MongoDB(FindThenUpdateBackend):
 
     def unblocked(self, using: str) -> Q:
         # A subquery can use no partial index, so it would read the whole collection for each call.
-        running = DelayedCall.objects.using(using).filter(
+        running = DelayedCall._base_manager.using(using).filter(
             region__gte=0, state=State.RUNNING, wake_at__gte=0, slot__isnull=False
         )
         return ~Q(slot__in=list(running.values_list("slot", flat=True)))
