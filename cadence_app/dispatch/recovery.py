@@ -14,6 +14,7 @@ from cadence_app.core.conf import conf
 from cadence_app.dispatch import follow_up, immediate, marks
 from cadence_app.dispatch.send import send
 from cadence_app.models import DelayedCall, Mark, State
+from cadence_app.models.states import REPLAYABLE
 from cadence_app.storage import statements
 from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
@@ -35,8 +36,10 @@ def may_be_needed(alias: str, region: int) -> bool:
     """Return whether any call may need recovery. This spares an idle sweep the other queries."""
     until = clock.now() if region == conf().region else clock.LATEST
     with internal_connection(alias) as using:
+        # A call that has ended wakes only while Celery is owed the news.
+        states = (State.RUNNING, State.SENT, State.CANCELLED, *REPLAYABLE)
         out = DelayedCall.objects.using(using).filter(
-            region=region, state__in=(State.RUNNING, State.SENT), wake_at__lte=until
+            region=region, state__in=states, wake_at__lte=until
         )
         return bool(out.order_by("state", "wake_at").values("pk")[:1])
 

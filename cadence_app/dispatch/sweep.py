@@ -94,6 +94,7 @@ class Sweep:
         return self.count
 
     def _sweep(self) -> None:
+        may_owe_reports = False
         for region in self.conf.regions:
             if needs_recovery := recovery.may_be_needed(self.alias, region):
                 recovery.recover_from_dead_workers(self.alias, region)
@@ -106,7 +107,9 @@ class Sweep:
             self.count += self._send_ahead(region, began)
             if needs_recovery:
                 recovery.probe_for_lost_messages(self.alias, region)
-        celery_ends.report_ends(self.alias)
+                may_owe_reports = True
+        if may_owe_reports:
+            celery_ends.report_ends(self.alias)
         self._resume_bulks()
         prune(self.alias, seconds=PRUNE_SECONDS)
         runtime.current().record_clock_skew(self.alias)
