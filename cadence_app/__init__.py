@@ -8,7 +8,7 @@ lazy from cadence_app.calls.bulk import delay_many
 lazy from cadence_app.calls.change import acancel, areschedule, cancel, reschedule
 lazy from cadence_app.calls.value import Delay
 lazy from cadence_app.core.current import current_call
-lazy from cadence_app.core.errors import InvalidCall, ReadOnly, Refused, UnknownCall
+lazy from cadence_app.core.errors import CallFailed, InvalidCall, ReadOnly, Refused, UnknownCall
 lazy from cadence_app.core.readonly import read_only
 lazy from cadence_app.owners.mixin import HasDelays
 lazy from cadence_app.schedules.decorators import periodic, pulse
@@ -17,6 +17,7 @@ lazy from cadence_app.worker.batch import BatchedCall
 
 __all__ = [
     "BatchedCall",
+    "CallFailed",
     "Delay",
     "HasDelays",
     "InvalidCall",

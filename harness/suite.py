@@ -79,10 +79,11 @@ def lanes(jobs: int) -> list[list[Part]]:
     A lane that is done takes parts from the end of the longest.
     """
     first, second, third, fourth = (paired("system", *pair, jobs) for pair in PAIRS)
+    once = system("system:once", "not paired and not beat", jobs, "tests/released")
     servers = ["mysql", "mongodb", "mariadb", "postgres"]
     return [
         [first, third, *(paired("beat", *pair, 2) for pair in PAIRS)],
-        [system("system:once", "not paired and not beat", jobs), second, fourth],
+        [once, second, fourth],
         [
             system("beat:once", "not paired and beat", 2),
             *(behaviour("django", name) for name in [*servers[:-1], "postgres18", "sqlite"]),

@@ -176,7 +176,7 @@ class Composer:
         batch: list[Claimed] = []
         size = closes = 0
         for call in calls:
-            if call.attempt or call.lane < Lane.WAITING:
+            if call.attempt or call.lane != Lane.WAITING:
                 # A retry goes alone, so that a call which fails again is the one to blame. So does
                 # a round that is replayed beside the next, as the two must not start together.
                 yield [call]

@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models.sql import Query
 
 from cadence_app.core import clock, tenants, validation
-from cadence_app.models.states import WAITING_LANES, ScheduleState
+from cadence_app.models.states import IS_WAITING, ScheduleState
 
 # This is the one import of a higher layer. It is lazy because storage imports the models.
 lazy from cadence_app.storage import querysets as storage
@@ -67,7 +67,7 @@ class CallQuerySet(GuardedQuerySet["DelayedCall"]):
 
     def waiting(self) -> Self:
         """Return the calls that are pending or sent."""
-        return self.filter(lane__range=WAITING_LANES)
+        return self.filter(IS_WAITING)
 
     def cancel(self) -> int:
         """Cancel the waiting calls and count them. Running ones will not be retried."""

@@ -18,17 +18,16 @@ class State(models.TextChoices):
 class Lane(models.IntegerChoices):
     """Whether an unfinished call is waiting or running.
 
-    A key has room for one call in each lane. The lanes below `WAITING` are for retries that wait
-    beside the next round that they have armed, so a call is waiting if its lane is at most that.
+    A key has room for one call in each lane. The lanes above `RUNNING` are for retries that wait
+    beside the next round that they have armed.
     """
 
     WAITING = 1
     RUNNING = 2
 
 
-#: The ranges of lanes of the calls that wait, and of those that wait or run. MongoDB uses its
-#: partial index only for a range with a lower bound.
-WAITING_LANES, LIVE_LANES = (-30_000, Lane.WAITING.value), (-30_000, Lane.RUNNING.value)
+#: The lower bound lets every database use its partial index.
+IS_WAITING = models.Q(lane__gte=Lane.WAITING) & ~models.Q(lane=Lane.RUNNING)
 REPLAYABLE = (State.FAILED, State.DROPPED, State.REFUSED)
 
 

@@ -3,6 +3,7 @@
 Any other call that waits under the key is a newer wish, and takes the place of a retry or a replay.
 """
 
+from itertools import count
 from typing import Any
 from uuid import UUID
 
@@ -18,5 +19,5 @@ def lane_for(using: str, slot: UUID) -> int | None:
     if Lane.WAITING not in parents:
         return Lane.WAITING
     if parents[Lane.WAITING] and calls.filter(pk=parents[Lane.WAITING]).exists():
-        return max(set(range(-len(parents), Lane.WAITING)).difference(parents))
+        return next(lane for lane in count(Lane.RUNNING + 1) if lane not in parents)
     return None

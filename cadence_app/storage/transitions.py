@@ -15,16 +15,16 @@ from django.db.models.functions import Coalesce, Greatest, Least, StrIndex
 from django.db.models.lookups import GreaterThan, GreaterThanOrEqual, LessThan
 
 from cadence_app.celeryapp import ends
-from cadence_app.models import DelayedCall
-from cadence_app.models.states import LIVE_LANES, REPLAYABLE, WAITING_LANES, Lane, State
+from cadence_app.models import DelayedCall, states
+from cadence_app.models.states import REPLAYABLE, Lane, State
 
 INTEGER: Any = BigIntegerField()
 NO_LIMIT = Value(2**62, output_field=INTEGER)
-IS_WAITING = Q(lane__range=WAITING_LANES)
+IS_WAITING = states.IS_WAITING
 #: The one waiting call under a key that a newer call replaces. See `Lane`.
 IS_REPLACEABLE = Q(lane=Lane.WAITING)
 IS_RUNNING = Q(lane=Lane.RUNNING)
-IS_LIVE = Q(lane__range=LIVE_LANES)
+IS_LIVE = Q(lane__gte=Lane.WAITING)
 NEXT_VERSION = F("version") + 1
 UNTRIED = {
     "attempt": 0,

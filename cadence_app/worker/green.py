@@ -4,8 +4,6 @@ Greenlets share one real thread, where a running event loop would make Django re
 queries. So the loop gets a real thread, and its `sync_to_async` comes back to the task's greenlet.
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped"
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future

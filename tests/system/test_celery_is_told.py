@@ -8,6 +8,7 @@ import pytest
 from celery import Celery, signature
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 
+from harness.deployment import ROOT
 from harness.waiting import wait_for
 from tests.system.support import NOW, QUICK, SECOND, aware, outlast, reaches, started
 
@@ -148,10 +149,11 @@ def test_a_worker_that_lacks_the_task_stores_no_failure(deploy, redis, app):
     assert app.backend.get_state(str(call.id)) == "PENDING"
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])
+@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent"])
 def test_each_pool_awaits_a_call_and_leaves_a_foreign_header_alone(deploy, app, pool):
     site = deploy(**HOOKED)
-    site.worker(f"--pool={pool}")
+    # gevent must patch the libraries before they are imported, so its worker starts from nothing.
+    site.worker(f"--pool={pool}", **{"PYTHONPATH": str(ROOT)} if pool == "gevent" else {})
     caller = site.caller()
     calls = [caller.delay("awaits", label, 0.2, after=NOW) for label in "ab"]
     app.send_task("shows_header", ["plain"], headers={"cadence": "weekly"}, ignore_result=True)
