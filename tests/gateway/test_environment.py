@@ -1,15 +1,10 @@
-"""The application's own variables and locale do not change what the gateway does."""
-
-from datetime import UTC, datetime
+"""The application's own variables do not change what the gateway does."""
 
 import pytest
 
-from cadence_app.core import clock
 from cadence_app.gateway import config
 from cadence_app.gateway.amqp import address
 from cadence_app.gateway.errors import Misconfigured
-from cadence_app.gateway.sqs import publisher
-from cadence_app.gateway.stored_message import StoredMessage
 
 
 @pytest.fixture
@@ -37,11 +32,3 @@ def test_the_applications_amqp_url_does_not_displace_the_files_broker(file, monk
     assert "hunter2" not in str(raised.value)
     monkeypatch.setenv("DELAYD_AMQP_URL", "amqp://127.0.0.1:3/")
     assert address.find(str(config.load(file).address)).port == 3
-
-
-def test_the_date_is_as_delayd_writes_it(monkeypatch):
-    now = clock.instant(datetime(2006, 1, 2, 15, 4, 5, 999, tzinfo=UTC))
-    monkeypatch.setattr(clock, "now", lambda: now)
-    [(_, entry)] = publisher._entries([StoredMessage("sqs://", "id", "out", b"x")])
-    date = entry["MessageAttributes"]["x-delayd-date"]["StringValue"]
-    assert date == "Mon, 02 Jan 2006 15:04:05 +0000"

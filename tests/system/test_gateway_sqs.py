@@ -2,10 +2,12 @@
 
 import signal
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
+from cadence_app.core import clock
+from cadence_app.gateway.stored_message import StoredMessage
 from harness import queues
 from harness.deployment import Deployment
 from harness.waiting import wait_for
@@ -189,3 +191,13 @@ def test_it_outlasts_outages_and_gives_back_what_it_cannot_store(site, postgres,
     gateway.send(signal.SIGTERM)
     assert gateway.wait() == 0
     wait_for(lambda: client.counts() == (1, 0), "it to be visible again", timeout=10)
+
+
+def test_the_date_is_as_delayd_writes_it(monkeypatch):
+    from cadence_app.gateway.sqs import publisher  # It needs boto3.
+
+    now = clock.instant(datetime(2006, 1, 2, 15, 4, 5, 999, tzinfo=UTC))
+    monkeypatch.setattr(clock, "now", lambda: now)
+    [(_, entry)] = publisher._entries([StoredMessage("sqs://", "id", "out", b"x")])
+    date = entry["MessageAttributes"]["x-delayd-date"]["StringValue"]
+    assert date == "Mon, 02 Jan 2006 15:04:05 +0000"
