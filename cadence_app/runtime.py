@@ -83,8 +83,12 @@ class Runtime(ABC):
         """Observe, before it is recorded, the `AttemptResult` of each call that did not succeed."""
 
     @abstractmethod
-    def report_end(self, end: End) -> None:
-        """Tell Celery of an end that its tracer did not see. It raises to be tried again."""
+    def report_ends(self, alias: str) -> None:
+        """Tell Celery of the ends that its tracer did not see."""
+
+    @abstractmethod
+    def report_deleted(self, ends: Sequence[End]) -> None:
+        """Tell Celery of ends whose rows were deleted before a sweep could report them."""
 
 
 _live: Runtime

@@ -5,9 +5,10 @@ from typing import Any
 from celery import Task, shared_task
 
 from cadence_app import runtime
-from cadence_app.celeryapp.registry import FORWARD, OWN_TASK_OPTIONS, SWEEP
-from cadence_app.dispatch import composer, deployments
+from cadence_app.celeryapp.registry import CALL_HOOKS, FORWARD, OWN_TASK_OPTIONS, REPORT, SWEEP
+from cadence_app.dispatch import celery_ends, composer, deployments
 from cadence_app.dispatch.sweep import sweep as sweep_now
+lazy from cadence_app.worker import end_hooks
 
 
 # A tick expires because ticks pile up while no worker runs. It has two minutes, as it may be
@@ -26,3 +27,14 @@ def forward(self: Task, name: str, args: Any, kwargs: Any, options: str | None) 
         [composer.plain(self.request.id, name, args, kwargs, options)]
     ):
         raise error
+
+
+@shared_task(name=REPORT, **OWN_TASK_OPTIONS)
+def report(alias: str, until: int) -> None:
+    with runtime.current().allowing_for_skew(alias):
+        celery_ends.report(alias, until)
+
+
+@shared_task(name=CALL_HOOKS, **OWN_TASK_OPTIONS)
+def call_hooks(alias: str, call_id: str, version: int) -> None:
+    end_hooks.call(alias, call_id, version)

@@ -79,7 +79,8 @@ def lanes(jobs: int) -> list[list[Part]]:
     A lane that is done takes parts from the end of the longest.
     """
     first, second, third, fourth = (paired("system", *pair, jobs) for pair in PAIRS)
-    once = system("system:once", "not paired and not beat", jobs, "tests/released")
+    elsewhere = "tests/released", "tests/gateway/test_sharing.py"
+    once = system("system:once", "not paired and not beat", jobs, *elsewhere)
     servers = ["mysql", "mongodb", "mariadb", "postgres"]
     return [
         [first, third, *(paired("beat", *pair, 2) for pair in PAIRS)],

@@ -24,7 +24,7 @@ from cadence_app.brokers.sqs_requests import (
     split_into_requests,
 )
 from cadence_app.celeryapp.message import Rejected, TaskMessage
-from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.celeryapp.registry import CHORES
 
 #: Each item is a boto3 client, and the arguments that kombu gave to its `send_message`.
 type Collected = list[tuple[Any, dict[str, Any]]]
@@ -124,7 +124,7 @@ class SQSPublisher(Publisher):
 
 def _fifo_ids(url: str, message: TaskMessage) -> dict[str, str]:
     """Return the ids that replace kombu's when one of Cadence's messages goes to a FIFO queue."""
-    if not (url.endswith(".fifo") and (message.call_ids or message.name == SWEEP)):
+    if not (url.endswith(".fifo") and (message.call_ids or message.name in CHORES)):
         return {}
     # Under a fixed id, SQS would discard a retry, or a message that is sent again.
     unique = str(uuid4())

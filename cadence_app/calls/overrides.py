@@ -76,7 +76,8 @@ def exist(name: str, task: Task | None, arming: bool) -> bool:
             )
         return True
     app_class: type = type(registry.celery_app())
-    return _overrides(app_class, Celery, "send_task") and not registry.is_own(name)
+    # What it adds to one message, such as an id, must not be stored for every occurrence.
+    return arming and _overrides(app_class, Celery, "send_task") and not registry.is_own(name)
 
 
 def _is_on_task(task: Task | None) -> bool:
@@ -121,14 +122,26 @@ def run(
     with _arming.set(arming):
         send(tuple(signature.args), dict(signature.kwargs), **options)
         if arming.new is None:
-            # The override may be waiting for the commit, as the call will in any case.
-            for connection, count in hooks.items():
-                added, connection.run_on_commit[count:] = connection.run_on_commit[count:], []
-                for _, hook, _ in added:
-                    hook()
+            _send_without_waiting(hooks)
     if arming.new is None:
-        raise arming.refusal("sent nothing", "If it skips duplicates, give the call a key instead")
+        raise InvalidCall(
+            f"{name} cannot be armed, as an override of apply_async sent nothing. If it skips "
+            f"duplicates, give the call a key, and {BYPASS}."
+        )
     return arming.new
+
+
+def _send_without_waiting(hooks: dict[Any, int]) -> None:
+    """Call the hook by which an override waits for the commit, as the call will in any case.
+
+    `hooks` has each connection's count from before. Among several, nothing tells which one sends.
+    """
+    added = []
+    for connection, count in hooks.items():
+        added += connection.run_on_commit[count:]
+        del connection.run_on_commit[count:]
+    if len(added) == 1:
+        added[0][1]()
 
 
 def _is_wanted(name: str, task_id: Any) -> bool:

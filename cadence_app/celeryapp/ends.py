@@ -9,8 +9,11 @@ from celery import Celery, Task, signals, states
 from celery.app.task import Context
 from celery.exceptions import NotRegistered, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from celery.utils.functional import maybe_list
+from celery.utils.saferepr import saferepr
+from kombu.exceptions import OperationalError
 from kombu.utils import json
 lazy from billiard.einfo import ExceptionInfo
+lazy from celery.backends.rpc import RPCBackend
 
 from cadence_app.celeryapp import payload, registry
 from cadence_app.core.errors import CallFailed, Refused
@@ -77,7 +80,6 @@ class End:
         self.errbacks = [] if call.state == "cancelled" else self.options.get("link_error")
         self.has_hooks = bool(self.errbacks or (self.task and call.state == "failed"))
         self.matters = self.has_hooks or self.stores_result or self.sends_event
-        self.needs_arguments = self.has_hooks or self.app.conf.result_extended
 
     def _keeps_errors(self) -> bool:
         task, conf = self.task, self.app.conf
@@ -90,6 +92,22 @@ class End:
         return bool(anyway or not self.options.get("ignore_result", ignored))
 
     @property
+    def backend(self) -> Any:
+        return (self.task or self.app).backend
+
+    def has_succeeded(self) -> bool:
+        """Return whether a success is stored, and if so send the event that its worker did not."""
+        # Only the caller can read a result that was sent to its reply queue.
+        if isinstance(self.backend, RPCBackend):
+            return False
+        meta = self.backend.get_task_meta(self.id, cache=False)
+        if meta["status"] == states.SUCCESS and self.sends_event:
+            with suppress(OperationalError):
+                result = saferepr(meta["result"], 1024)
+                send_event("task-succeeded", self.id, result=result, runtime=0)
+        return bool(meta["status"] == states.SUCCESS)
+
+    @property
     def error(self) -> Exception:
         state, reason = self.call.state, str(self.call.reason or "")
         if state == "refused":
@@ -100,12 +118,16 @@ class End:
         name, _, detail = reason.partition(": ")
         return ERRORS[name](detail) if name in ERRORS else CallFailed(reason)
 
-    def _request(self, eager: bool = False) -> Context:
-        args, kwargs = [], {}
-        if self.needs_arguments:
+    def _request(self, *, with_arguments: bool, eager: bool = False) -> Context:
+        args, kwargs, headers = [], {}, self.options.get("headers")
+        if with_arguments:
             with suppress(Exception):  # A payload that cannot be decoded may be why it failed.
                 args, kwargs = payload.decode(self.call.payload)
+        priority = self.options.get("priority", getattr(self.task, "priority", None))
         return Context(
+            headers or {},  # In a worker each header is an attribute too.
+            headers=headers,
+            parent_id=self.options.get("parent_id"),
             id=self.id,
             task=self.name,
             args=args,
@@ -114,7 +136,7 @@ class End:
             root_id=self.options.get("root_id", self.id),
             reply_to=self.options.get("reply_to"),
             errbacks=maybe_list(self.errbacks),
-            delivery_info={"routing_key": self.call.queue, "is_eager": eager},
+            delivery_info={"routing_key": self.call.queue, "priority": priority, "is_eager": eager},
             called_directly=False,
         )
 
@@ -124,9 +146,8 @@ class End:
         revoked = isinstance(error, TaskRevokedError)
         if self.stores_result:
             state = states.REVOKED if revoked else states.FAILURE
-            (self.task or self.app).backend.store_result(
-                self.id, error, state, self.call.traceback, request=self._request()
-            )
+            request = self._request(with_arguments=self.app.conf.result_extended)
+            self.backend.store_result(self.id, error, state, self.call.traceback, request=request)
         if self.sends_event and revoked:
             send_revoked(self.id, expired=self.call.state == "dropped")
         elif self.sends_event:
@@ -134,9 +155,10 @@ class End:
 
     def call_hooks(self, *, eager: bool) -> None:
         """Call the errbacks, and after a failure the task's own hooks. A broker error is raised."""
-        error, task, request = self.error, self.task, self._request(eager)
+        error, task = self.error, self.task
+        request = self._request(with_arguments=True, eager=eager)
         if self.errbacks:
-            (task or self.app).backend.mark_as_failure(
+            self.backend.mark_as_failure(
                 self.id, error, self.call.traceback, request, store_result=False
             )
         if task and self.call.state == "failed":

@@ -75,6 +75,11 @@ def booked_sweep(eta: int | None) -> TaskMessage:
     )
 
 
+def own(name: str, *args: object) -> TaskMessage:
+    """Return a message for one of Cadence's own tasks."""
+    return _message(str(uuid7()), name, args, {}, routing.own_route())
+
+
 def is_sent_bare(call: Claimed) -> bool:
     """Return whether its arguments are too large for the broker, and so stay in the row."""
     return call.size > SQS_PAYLOAD and routing.driver(registry.celery_app()) == "sqs"

@@ -13,7 +13,7 @@ from cadence_app.celeryapp.ends import End
 from cadence_app.celeryapp.message import Rejected, TaskMessage
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import celery_ends, immediate, marks
+from cadence_app.dispatch import celery_ends, immediate, marks, result_backend
 from cadence_app.dispatch.scheduler import due as scheduler
 from cadence_app.dispatch.timeout_publisher import timeout_publisher
 from cadence_app.models import Mark
@@ -107,10 +107,11 @@ class LiveRuntime(Runtime):
     def attempts_ended(self, alias: str, task: str, results: Mapping[str, Any]) -> None:
         """Nothing observes them but the logs and signals, once they are recorded."""
 
-    def report_end(self, end: End) -> None:
-        if end.stores_result or end.sends_event:
-            celery_ends.publish_with_timeout(end)
-        end.call_hooks(eager=False)
+    def report_ends(self, alias: str) -> None:
+        celery_ends.report(alias, until=clock.now() + conf().discreteness)
+
+    def report_deleted(self, ends: Sequence[End]) -> None:
+        result_backend.publish_later(ends)
 
     def _take_turn(self, chore: str, alias: str, seconds: int) -> bool:
         """Return True at most once in so many seconds, for each chore and database."""

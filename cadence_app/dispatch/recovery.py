@@ -11,11 +11,11 @@ from django.db.models import Count, Min
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import follow_up, immediate, marks
+from cadence_app.dispatch import follow_up, immediate, marks, result_backend
 from cadence_app.dispatch.send import send
 from cadence_app.models import DelayedCall, Mark, State
 from cadence_app.models.states import REPLAYABLE
-from cadence_app.storage import statements
+from cadence_app.storage import reports, statements
 from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.querysets import unblocked
@@ -30,6 +30,18 @@ LONGEST_BOUNCE = 60 * clock.SECOND
 def worker_lost(reason: str) -> AttemptResult:
     """Count the loss as an attempt, or a call that kills its worker would go on for ever."""
     return AttemptResult(State.PENDING, reason, longest_wait=conf().heartbeat)
+
+
+def unless_succeeded(alias: str, call_id: str, lost: AttemptResult) -> AttemptResult:
+    """Return the end of an attempt whose process was lost. It may have stored its result first."""
+    with internal_connection(alias) as using:
+        found = reports.ends_of(DelayedCall.objects.using(using).filter(pk=call_id))
+    try:
+        if any(e.stores_result and result_backend.with_timeout(e.has_succeeded) for e in found):
+            return AttemptResult(State.DONE, lost.reason)
+    except Exception as error:
+        log.warning("Cannot tell whether the lost call %s had succeeded: %r", call_id, error)
+    return lost
 
 
 def may_be_needed(alias: str, region: int) -> bool:
@@ -92,6 +104,7 @@ def recover_from_dead_workers(alias: str, region: int) -> None:
     for call_id, worker, suspect, wake_at in silent:
         if suspect:
             result = worker_lost(f"WorkerLost: {worker} stopped renewing its lease")
+            result = unless_succeeded(alias, str(call_id), result)
             _end_attempt(alias, str(call_id), result, suspect=True, wake_at=wake_at)
 
 

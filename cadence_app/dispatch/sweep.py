@@ -10,7 +10,7 @@ from cadence_app import runtime
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import celery_ends, composer, deployments, marks, recovery
+from cadence_app.dispatch import composer, deployments, marks, recovery
 from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.scheduler import due as scheduler
 from cadence_app.dispatch.send import publish_claimed, send
@@ -109,7 +109,7 @@ class Sweep:
                 recovery.probe_for_lost_messages(self.alias, region)
                 may_owe_reports = True
         if may_owe_reports:
-            celery_ends.report_ends(self.alias)
+            runtime.current().report_ends(self.alias)
         self._resume_bulks()
         prune(self.alias, seconds=PRUNE_SECONDS)
         runtime.current().record_clock_skew(self.alias)

@@ -11,10 +11,20 @@ from uuid import UUID
 from django.db import IntegrityError, connections, router, transaction
 from django.db.models import ProtectedError, QuerySet
 
+from cadence_app import runtime
+from cadence_app.celeryapp.ends import End
 from cadence_app.core import clock
 from cadence_app.core.readonly import require_writable
 from cadence_app.models.states import ScheduleState
-from cadence_app.storage import cancels, on_commit, rounds, schedule_rows, statements, transitions
+from cadence_app.storage import (
+    cancels,
+    on_commit,
+    reports,
+    rounds,
+    schedule_rows,
+    statements,
+    transitions,
+)
 from cadence_app.storage.backends import BACKENDS, Connection, get_backend
 from cadence_app.storage.compiled import dashed
 from cadence_app.storage.schedule_rows import ScheduleRow
@@ -102,15 +112,21 @@ def delete_calls(calls: Calls) -> Deleted:
     A running call keeps its row, which is all that stops another from starting under its key.
     """
 
-    def delete(connection: Connection, ids: Sequence[str]) -> Deleted:
+    def delete(connection: Connection, ids: Sequence[str]) -> tuple[Deleted, list[End]]:
         chosen = with_ids(calls, ids)
         slots = {slot.hex for slot in chosen.values_list("slot", flat=True) if slot}
         cancels.by(statements.cancel_id, calls.db, ids=ids)
+        owed = reports.ends_of(chosen.filter(lane=None, wake_at__isnull=False))
         deleted = QuerySet.delete(chosen.filter(lane=None))
         get_backend(connection).forget_keys(connection, sorted(slots))
-        return deleted
+        return deleted, [end for end in owed if end.stores_result or end.sends_event]
 
-    return _total(_in_batches(calls, delete))
+    batches = _in_batches(calls, delete)
+    if owed := [end for _, some in batches for end in some]:
+        for end in owed:
+            end.call.payload = None  # It was not read, and now cannot be.
+        on_commit.run(connections[calls.db], partial(runtime.current().report_deleted, owed))
+    return _total([deleted for deleted, _ in batches])
 
 
 def delete_schedules(schedules: QuerySet[Any]) -> Deleted:

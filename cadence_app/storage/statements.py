@@ -173,7 +173,7 @@ suspect = Update(
     lambda now, look_again, region: rules.suspect(now, look_again).only(region=region),
     skip_locked=True,
 )
-claim_report = Update(
+put_off_report = Update(
     lambda now, until, ids, version: rules.report_at(until).only(
         Among(ids), version=version, wake_at__lte=now
     ),
@@ -181,9 +181,6 @@ claim_report = Update(
 )
 reported = Update(
     lambda ids, until: rules.report_at(None).only(Among(ids), wake_at__lte=until), skip_locked=True
-)
-reported_claim = Update(
-    lambda ids, until: rules.report_at(None).only(Among(ids), wake_at=until), skip_locked=True
 )
 
 # The worker's side.
@@ -216,6 +213,15 @@ retry = Update(lambda ids: rules.retry(Param).only(Among(ids)), skip_locked=True
 retry_in_lane = Update(
     lambda lane, ids: rules.retry(Param, lane).only(Among(ids)), skip_locked=True
 )
+claim_hooks = Update(
+    lambda until, ids, version: rules.claim_hooks(until).only(Among(ids), version=version),
+    skip_locked=True,
+)
+renew_hooks = Update(
+    lambda until, ids, version: rules.report_at(until).only(Among(ids), version=version),
+    skip_locked=True,
+)
+hooks_called = Update(lambda ids, version: rules.report_at(None).only(Among(ids), version=version))
 
 
 def delete_finished(using: str, before: int, limit: int) -> int:

@@ -255,7 +255,8 @@ def suspect(now: Any, look_again: Any) -> Change:
 
 def report_at(wake_at: Any) -> Change:
     """Put off the report of a call's end, or with None record that it has been made."""
-    return Change(Q(state__in=(State.CANCELLED, *REPLAYABLE)), {"wake_at": wake_at})
+    owed = Q(state__in=(State.CANCELLED, *REPLAYABLE), wake_at__isnull=False)
+    return Change(owed, {"wake_at": wake_at})
 
 
 # The worker's side.
@@ -286,6 +287,12 @@ def renew(lease_end: Any) -> Change:
 
 def succeed(now: Any) -> Change:
     return Change(IS_RUNNING, finished(State.DONE, now) | {"reason": None, "traceback": None})
+
+
+def claim_hooks(until: Any) -> Change:
+    """Take the calling of an end's hooks. The new version makes other messages for them stale."""
+    put_off = report_at(until)
+    return Change(put_off.where, put_off.set | {"version": NEXT_VERSION})
 
 
 #: What `retry()` may change about the next attempt.

@@ -31,7 +31,7 @@ lazy from cadence_app.worker import green
 UNSTARTED = (CoroutineType, GeneratorType, AsyncGeneratorType)
 #: The names by which a function shows that it deals with coroutines, such as `asyncio`.
 HANDLES_COROUTINES = re.compile(
-    "(?<!apply_)async|await|corout|until_complete|anyio|trio", re.IGNORECASE
+    "(?<!apply_)async(?!_?result)|await|corout|until_complete|anyio|trio", re.IGNORECASE
 )
 
 _is_awaiting: ContextVar[bool] = ContextVar("cadence_awaiting", default=False)
@@ -55,6 +55,10 @@ def install(task: Task) -> None:
 
 
 def _call_to_end(original: Callable[..., Any], task: Task, /, *args: Any, **kwargs: Any) -> Any:
+    run = current_run.get()
+    if run and run.task is task and inspect.iscoroutinefunction(getattr(task, "_orig_run", None)):
+        # The coroutine is awaited outside `autoretry_for`, which so never sees its exception.
+        run.celery_decides = bool(task.request.retries)
     return _run_to_end(task, original, task, *args, **kwargs)
 
 

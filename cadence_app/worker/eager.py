@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from cadence_app.brokers.memory import MemoryBroker
 from cadence_app.celeryapp.ends import End
 from cadence_app.celeryapp.message import Rejected, TaskMessage
+from cadence_app.dispatch import celery_ends
 from cadence_app.dispatch.live import LiveRuntime
-lazy from cadence_app.worker import inline
+lazy from cadence_app.worker import end_hooks, inline
 
 
 class InProcessRuntime(LiveRuntime):
@@ -29,9 +30,18 @@ class InProcessRuntime(LiveRuntime):
     def warn_unless_swept(self, alias: str) -> None:
         """No beat is expected to be running."""
 
-    def report_end(self, end: End) -> None:
+    def report_ends(self, alias: str) -> None:
         """As for any eager task, Celery stores no result and sends no event."""
-        end.call_hooks(eager=True)
+        while celery_ends.report_page(alias, _call_hooks):
+            pass
+
+    def report_deleted(self, ends: Sequence[End]) -> None:
+        """There is no result to store."""
+
+
+def _call_hooks(alias: str, end: End) -> None:
+    if end.has_hooks:
+        end_hooks.call(alias, end.id, end.call.version, eager=True)
 
 
 class EagerRuntime(InProcessRuntime):

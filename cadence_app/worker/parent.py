@@ -82,10 +82,9 @@ def child_lost(request: Request, error: BaseException) -> None:
 
     def job() -> None:
         for call_id, version in _running_in_child(request, header):
+            end = recovery.unless_succeeded(header.alias, call_id, result)
             # Celery has already reported a task that `revoke(terminate=True)` stopped.
-            record(
-                header.alias, call_id, version, result._replace(reported=request._already_revoked)
-            )
+            record(header.alias, call_id, version, end._replace(reported=request._already_revoked))
 
     # Celery reports a time limit just before it kills the child.
     background.submit(job, 0.5 if timed_out else 0)

@@ -40,6 +40,8 @@ class Verdict(Enum):
 
     LAST = auto()
     AGAIN = auto()
+    #: The task returned, and then Celery could not store its result or send its links.
+    DONE = auto()
     #: The end is not recorded yet, or the call has passed to another worker.
     UNKNOWN = auto()
 
@@ -153,6 +155,8 @@ class Run:
         if common or self.own_results:
             unsuccessful = dict.fromkeys(self.lease.ids, common) if common else {}
             self._verdict = self._record(unsuccessful := unsuccessful | self.own_results)
+            if common and common.state == State.DONE:
+                self._verdict = Verdict.DONE
             done = [call for call in self.calls if call.id not in unsuccessful]
         if done:
             slots = {call.slot: call.occurs_at is not None for call in done if call.slot}

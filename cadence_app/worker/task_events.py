@@ -16,8 +16,8 @@ from django.db import connections
 from cadence_app import patches
 from cadence_app.celeryapp import call_header, ends
 from cadence_app.celeryapp.call_header import CallHeader
-from cadence_app.dispatch import celery_ends
 from cadence_app.models import DelayedCall, State
+from cadence_app.storage import reports
 from cadence_app.storage.connection import internal_connection
 from cadence_app.worker import parent
 from cadence_app.worker.background import background
@@ -42,7 +42,12 @@ def received(sender: Any, request: Request, **_: Any) -> None:
     patches.install_in_request(request, send_event=_unless_a_start)
     if (now := time.monotonic()) >= _next_note.get(header.alias, 0):
         _next_note[header.alias] = now + NOTE_EVERY_SECONDS
-        background.submit(partial(celery_ends.note_events, header.alias), 0)
+        background.submit(partial(_note_events, header.alias), 0)
+
+
+def _note_events(alias: str) -> None:
+    with internal_connection(alias) as using:
+        reports.note_events(using)
 
 
 def _unless_a_start(original: Callable[..., None], kind: str, **fields: Any) -> None:

@@ -118,7 +118,9 @@ class Reporter(TraceInfo):
 
     def handle_failure(self, task: Task, req: Any, store_errors: bool = True, **_: Any) -> Any:
         # Celery asks for no errbacks after a `Retry`, even one that has become the last failure.
-        return super().handle_failure(task, req, store_errors, call_errbacks=True)
+        # An errback may undo the work, so none is called if the work is done.
+        failed = self._verdict is not Verdict.DONE
+        return super().handle_failure(task, req, store_errors, call_errbacks=failed)
 
     def handle_retry(self, task: Task, req: Any, store_errors: bool = True, **more: Any) -> Any:
         # Another worker may have stored the call's last result already.

@@ -16,6 +16,10 @@ class Hooked(Task):
     def on_failure(self, error: Exception, task_id: str, args: Any, *_: Any) -> None:
         note("end", args[0], f"on_failure {type(error).__name__}")
 
+    def on_success(self, result: Any, task_id: str, args: Any, *_: Any) -> None:
+        if args[1] == "dies after":
+            os.kill(os.getpid(), signal.SIGKILL)
+
 
 @shared_task(name="errback")
 def errback(request: Any, error: Exception, traceback: str | None) -> None:

@@ -85,6 +85,18 @@ def test_an_override_that_waits_for_the_commit_arms_one_call(committing, celery_
     assert [run.request.by for run in runs] == ["me"]
 
 
+def test_no_other_commit_hook_of_an_override_runs_before_the_commit(committing):
+    def override(send, args, kwargs, options):
+        transaction.on_commit(lambda: started("audited"))
+        transaction.on_commit(lambda: send(args, kwargs, **options))
+
+    actions["override"] = override
+    with atomic(), pytest.raises(InvalidCall, match="sent nothing"):
+        arm(custom.s("a"))
+    committing.advance(HOUR)
+    assert labels() == []
+
+
 def test_an_override_that_sends_after_it_was_refused_starts_nothing(db, celery_conf):
     celery_conf(task_always_eager=True)
     later = []
@@ -136,7 +148,7 @@ def test_a_schedule_refuses_an_override_unless_the_task_bypasses_it(timeline):
     assert labels() == ["armed", "scheduled"]
 
 
-def test_an_applications_send_task_takes_effect_for_calls_and_schedules(timeline, monkeypatch):
+def test_an_applications_send_task_takes_effect_for_calls_but_not_schedules(timeline, monkeypatch):
     class Tenanted(Celery):
         def send_task(self, name, args=None, kwargs=None, **options):
             return super().send_task(name, args=args, headers={"schema": "north"}, **options)
@@ -148,4 +160,4 @@ def test_an_applications_send_task_takes_effect_for_calls_and_schedules(timeline
     timeline.advance(HOUR)
 
     options = DelayedCall.objects.filter(state="done").values_list("options", flat=True)
-    assert list(options) == ['{"headers":{"schema":"north"}}'] * 3
+    assert sorted(options, key=bool) == [None, *['{"headers":{"schema":"north"}}'] * 2]

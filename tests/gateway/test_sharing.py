@@ -4,6 +4,8 @@ import pytest
 from django.core.management import CommandError, call_command
 
 URL = "amqp://user:hunter2@127.0.0.1:1/"
+# These need boto3, which `make test` does without.
+on_sqs = pytest.mark.system
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def check(tmp_path, monkeypatch, celery_conf):
         (f"{URL}tasks;amqp://standby.invalid/", {}),
         ([f"{URL}tasks", "amqp://standby.invalid/"], {}),
         (f"{URL}tasks", {"broker_read_url": URL}),
-        ("sqs://", {"broker": "sqs"}),
+        pytest.param("sqs://", {"broker": "sqs"}, marks=on_sqs),
     ],
 )
 def test_where_celery_may_be_it_needs_an_allow_list(check, celery, more):
@@ -45,19 +47,27 @@ def test_where_celery_may_be_it_needs_an_allow_list(check, celery, more):
 
 @pytest.mark.parametrize(
     ("celery", "broker"),
-    [(f"{URL}tasks", "amqp"), ("redis://127.0.0.1:1", "amqp"), ("sqs://", "amqp"), (URL, "sqs")],
+    [
+        (f"{URL}tasks", "amqp"),
+        ("redis://127.0.0.1:1", "amqp"),
+        pytest.param("sqs://", "amqp", marks=on_sqs),
+        pytest.param(URL, "sqs", marks=on_sqs),
+    ],
 )
 def test_where_celery_cannot_be_it_needs_none(check, capsys, celery, broker):
     check(celery, broker=broker)
     assert "gateway.allow = []" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("celery", "broker"), [(URL, "amqp"), ("sqs://", "sqs")])
+@pytest.mark.parametrize(
+    ("celery", "broker"), [(URL, "amqp"), pytest.param("sqs://", "sqs", marks=on_sqs)]
+)
 def test_a_pattern_could_match_a_queue_that_only_a_router_or_a_worker_names(check, celery, broker):
     with pytest.raises(CommandError, match=r"'orders-\*'.*--queues"):
         check(celery, 'allow = ["mail", "orders-*"]', broker)
 
 
+@on_sqs
 def test_on_sqs_a_pattern_may_stand_clear_of_celerys_prefix(check):
     options = {"broker_transport_options": {"queue_name_prefix": "shop."}}
     check("sqs://", 'allow = ["orders-*"]', "sqs", **options)
@@ -77,9 +87,13 @@ def test_sharing_with_another_projects_celery_can_be_declared(check):
         check("redis://127.0.0.1:1", "shared = true")
 
 
-def test_its_own_queues_are_not_celerys(check, monkeypatch):
+def test_its_dead_letter_queue_is_not_celerys(check):
     with pytest.raises(CommandError, match=r"dead-letter queue, 'celery'"):
         check(URL, 'allow = ["mail"]\ndead_letter_queue = "celery"')
+
+
+@on_sqs
+def test_its_sqs_input_is_not_celerys(check, monkeypatch):
     monkeypatch.setenv("DELAYD_SQS_QUEUE_NAME", "celery-cadence")
     with pytest.raises(CommandError, match=r"input queue, 'celery-cadence'"):
         check("sqs://", 'allow = ["mail"]', "sqs")

@@ -95,6 +95,17 @@ def test_only_the_last_lost_attempt_is_a_failure(deploy, redis, app, events):
     }
 
 
+def test_a_child_that_dies_after_its_success_has_done_the_call(deploy, redis, app, events):
+    site = deploy(result_backend=redis.url, **HOOKED)
+    site.worker("--task-events")
+    caller = site.caller()
+    call = caller.delay("falter", "a", "dies after", 0, after=NOW, options=LINKED)
+
+    assert (reaches(caller, call, "done").attempt, outcome(app, call)) == (1, "a")
+    wait_for(lambda: "succeeded" in events(call), "the event")
+    assert hooks(site, "a") == []
+
+
 def test_results_and_events_end_however_the_call_does(deploy, redis, app, events):
     site = deploy(result_backend=redis.url, worker_send_task_events=True, **HOOKED)
     caller = site.caller()

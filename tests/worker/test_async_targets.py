@@ -41,6 +41,12 @@ class RunsItsOwnLoop(Task):
         started(f"left with {asyncio.run(self.run(*args, **kwargs))}")
 
 
+class LooksAtResults(Task):
+    def __call__(self, *args, **kwargs):
+        started(f"in {self.AsyncResult.__name__}")
+        started(f"left with {super().__call__(*args, **kwargs)}")
+
+
 def decorated(function):
     @wraps(function)
     def wrapper(*args):
@@ -55,6 +61,8 @@ def define(name, function=body, **options):
 
 bound = define("bound")
 auto = define("auto", autoretry_for=(ValueError,), max_retries=2)
+looks = define("looks", base=LooksAtResults)
+outside = define("outside", base=Awaits, autoretry_for=(ValueError,))
 hidden = define("hidden", decorated(body))
 CUSTOM = [define(base.__name__, base=base) for base in (Wraps, Awaits, RunsItsOwnLoop)]
 
@@ -143,6 +151,21 @@ def test_it_runs_once_within_a_custom_call(timeline, task):
     timeline.advance(HOUR)
 
     assert (labels(), state(call)) == (["enter", "a", "left with a"], "done")
+
+
+def test_a_custom_call_that_names_a_result_is_not_taken_to_await(timeline):
+    arm(looks.s("a"), NOW)
+    timeline.advance(HOUR)
+
+    assert labels() == ["in AsyncResult", "a", "left with a"]
+
+
+def test_a_call_keeps_its_attempts_where_autoretry_for_cannot_see_its_error(timeline):
+    actions["a"] = raises(ValueError())
+    call = arm(outside.s("a"), NOW, attempts=3)
+    timeline.advance(HOUR)
+
+    assert (labels().count("a"), state(call)) == (3, "failed")
 
 
 def test_a_task_that_is_called_as_a_function_still_returns_its_coroutine(timeline):
