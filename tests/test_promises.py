@@ -18,7 +18,16 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from cadence_app import BatchedCall, Delay, cancel, delay, delay_many, health, reschedule
+from cadence_app import (
+    BatchedCall,
+    Delay,
+    InvalidCall,
+    cancel,
+    delay,
+    delay_many,
+    health,
+    reschedule,
+)
 from cadence_app.calls import keys
 from cadence_app.celeryapp import call_header
 from cadence_app.models import DelayedCall, Mark
@@ -191,8 +200,15 @@ class Promises(RuleBasedStateMachine):
         call_id, call = self.pick(list(self.calls.items()), number)
         if by_key and call.key:
             affected = [each for each in self.calls.values() if each.slot == call.slot]
-            with as_tenant(call.tenant):
-                assert cancel(key=call.key) == any(each.state == "waiting" for each in affected)
+            holders = {
+                each.tenant
+                for each in self.calls.values()
+                if each.key == call.key and each.state == "waiting"
+            }
+            # With no tenant, it is an error to miss a call that only a tenant has.
+            amiss = call.tenant is None and holders and None not in holders
+            with as_tenant(call.tenant), pytest.raises(InvalidCall) if amiss else nullcontext():
+                assert cancel(key=call.key) == (call.tenant in holders)
         else:
             affected = [call]
             assert cancel(call_id) == (call.state in ("waiting", "cancelled"))
