@@ -16,6 +16,9 @@ from cadence_app.celeryapp.registry import celery_app
 
 
 class Runtime(ABC):
+    #: False where calls run as soon as they are sent, so that no queue is ever behind.
+    has_backlogs = True
+
     # The broker.
 
     @abstractmethod

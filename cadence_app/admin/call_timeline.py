@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from cadence_app.admin import history, privacy
 from cadence_app.admin.display import duration, pluralize, time_tag, timestamp
-from cadence_app.admin.query_plans import WAITING_STATES
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.models import DelayedCall, State
-from cadence_app.models.states import Lane
+from cadence_app.models.states import WAITING_STATES, Lane
 
 
 class Event(NamedTuple):

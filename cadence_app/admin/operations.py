@@ -10,11 +10,10 @@ from django.db.models import Q
 from cadence_app.admin import display
 from cadence_app.admin.forms import RescheduleForm
 from cadence_app.admin.paging import Rows
-from cadence_app.admin.query_plans import WAITING_STATES
 from cadence_app.core import clock
 from cadence_app.dispatch.scheduler.plan import CATCH_UP
 from cadence_app.models import DelayedCall, Schedule, ScheduleState, State
-from cadence_app.models.states import REPLAYABLE
+from cadence_app.models.states import REPLAYABLE, WAITING_STATES
 from cadence_app.storage import rounds, transitions
 
 ACTIVE, PAUSED, _ = ScheduleState.values

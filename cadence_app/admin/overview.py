@@ -14,12 +14,13 @@ from cadence_app.admin import history, paging, privacy, query_plans
 from cadence_app.admin.charts import Bar, chart
 from cadence_app.admin.display import badge, duration, pluralize, time_tag, timestamp
 from cadence_app.admin.links import Links
-from cadence_app.admin.paging import Rows, as_microseconds, count_up_to
+from cadence_app.admin.paging import Rows, count_up_to
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import marks
 from cadence_app.health.backlogs import backlogs
 from cadence_app.models import DelayedCall, Mark, Schedule, State
+from cadence_app.models.fields import as_microseconds
 from cadence_app.models.unsuccessful import UNSUCCESSFUL
 from cadence_app.storage import databases
 

@@ -5,18 +5,13 @@ from operator import itemgetter
 from typing import Any, cast
 
 from django.core.paginator import Paginator
-from django.db.models import BigIntegerField, Case, ExpressionWrapper, F, Q, QuerySet, When
+from django.db.models import Case, Q, QuerySet, When
 from django.utils.functional import cached_property
 
 type Rows = QuerySet[Any]
 
 #: One query counts or looks through at most this many rows, unless the user asks for more.
 CAP = 10_000
-
-
-def as_microseconds(column: str) -> Any:
-    """Select a time column as its stored integer, which is much cheaper to read."""
-    return ExpressionWrapper(F(column), output_field=BigIntegerField())
 
 
 def count_up_to(rows: Rows, limit: int | None) -> int:

@@ -14,10 +14,10 @@ from cadence_app.core.conf import conf
 from cadence_app.health.backlogs import POSTPONED
 from cadence_app.health.regions import ranks_of
 from cadence_app.models import DelayedCall, Schedule, State
+from cadence_app.models.states import WAITING_STATES
 from cadence_app.models.unsuccessful import UNSUCCESSFUL
 from cadence_app.storage.transitions import NO_LIMIT
 
-WAITING_STATES = (State.PENDING, State.SENT)
 UNFINISHED_STATES: tuple[str, ...] = (*WAITING_STATES, State.RUNNING)
 #: A search that ends with this matches keys and owners by prefix.
 WILDCARD = "*"

@@ -143,6 +143,8 @@ class Drafter:
             shared["expires_at"], self._expires = validation.expiry(delay.expires), delay.expires
         new = shared.copy()
         new["id"], new["payload"], new["size"] = uuid7().hex, text, len(text)
+        if delay.partition is not None:
+            new["partition"] = validation.name("partition", delay.partition)
         key = new["key"] = delay.key
         if delay.owned:
             new["owner"], new["name"] = _, key = delay.owned

@@ -17,6 +17,7 @@ class Options(TypedDict, total=False):
     max_wait: timedelta | None
     attempts: int
     backoff: timedelta
+    partition: str | None
     unchained: bool
     remote: bool
     using: str | None
@@ -37,6 +38,7 @@ class Delay:
     max_wait: timedelta | None = None
     attempts: int = 5
     backoff: timedelta = timedelta(seconds=10)
+    partition: str | None = None
     unchained: bool = False
     remote: bool = False
     using: str | None = None

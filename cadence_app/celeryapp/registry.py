@@ -16,8 +16,9 @@ SWEEP = "cadence_app.sweep"
 FORWARD = "cadence_app.forward"
 REPORT = "cadence_app.report"
 CALL_HOOKS = "cadence_app.call_hooks"
-#: The tasks whose messages stand for no call.
-CHORES = (SWEEP, REPORT, CALL_HOOKS)
+DRAIN = "cadence_app.drain"
+#: The tasks whose messages stand for no one call.
+CHORES = (SWEEP, REPORT, CALL_HOOKS, DRAIN)
 #: Options of Cadence's own tasks. The project's default limits do not suit them, because a sweep of
 #: a large backlog takes minutes.
 OWN_TASK_OPTIONS = {

@@ -11,6 +11,7 @@ from celery.app.trace import task_has_custom
 from celery.utils.functional import maybe_list
 from celery.utils.quorum_queues import detect_quorum_queues
 from kombu import Exchange, Queue, binding
+from kombu.common import Broadcast
 from kombu.utils import json
 
 from cadence_app.celeryapp.payload import LIFETIME, QUEUE_DEFINITION
@@ -24,6 +25,7 @@ IN_MESSAGE = (
 )
 #: The stored option with the priority of the task that armed the call, which any other overrides.
 PARENT_PRIORITY = "parent_priority"
+MAX_PRIORITY = 255
 LINKS = {"link": "callbacks", "link_error": "errbacks"}
 
 
@@ -86,6 +88,35 @@ def own_queue() -> Queue:
 def own_route() -> Route:
     queue = own_queue()
     return Route(queue.name, {"ignore_result": True}, {"queue": queue}, {})
+
+
+def queue_route(name: str, priority: int | None) -> Route:
+    """Return the route of one of Cadence's own messages to a queue of the project's."""
+    publish = {"queue": celery_app().amqp.queues[name], "priority": priority}
+    return Route(name, {"ignore_result": True}, publish, {})
+
+
+def is_to_plain_queue(route: Route) -> bool:
+    """Return whether `queue_route` leads to the same workers as this route does."""
+    queue = route.publish.get("queue")
+    if queue is None or isinstance(queue, Broadcast):
+        return False
+    known = celery_app().amqp.queues.get(queue.name)
+    if known is None or known != queue:
+        return False
+    exchange = route.publish.get("exchange", queue.exchange)
+    return bool(
+        getattr(exchange, "name", exchange) == getattr(queue.exchange, "name", None)
+        and route.publish.get("routing_key", queue.routing_key) == queue.routing_key
+    )
+
+
+def rank(priority: int) -> int:
+    """Return a priority's place in the broker's order, or the priority that has such a place.
+
+    On Redis the lowest number goes first, and elsewhere the highest.
+    """
+    return priority if driver(celery_app()) == "redis" else MAX_PRIORITY - priority
 
 
 def fixed_route(name: str, task: Task | None, options: str | None) -> Route | None:

@@ -68,11 +68,20 @@ def plain(task_id: str, name: str, args: Any, kwargs: Any, options: str | None) 
     return _message(task_id, name, args, kwargs, route)
 
 
-def booked_sweep(eta: int | None) -> TaskMessage:
+def booked_sweep(eta: int | None, **more: Any) -> TaskMessage:
     """Return a message that asks for an extra sweep at `eta`, or at once."""
     return _message(
-        str(uuid7()), registry.SWEEP, (), {"booked": True}, routing.own_route(), eta=eta
+        str(uuid7()), registry.SWEEP, (), {"booked": True, **more}, routing.own_route(), eta=eta
     )
+
+
+def drain(args: Sequence[Any], route: routing.Route, eta: int | None) -> TaskMessage:
+    return _message(str(uuid7()), registry.DRAIN, args, {}, route, eta=eta)
+
+
+def unsent(call_id: str, name: str, args: Any, kwargs: Any, route: routing.Route) -> TaskMessage:
+    """Return the message that a call of a slice would have had."""
+    return _message(call_id, name, args, kwargs, route)
 
 
 def own(name: str, *args: object) -> TaskMessage:

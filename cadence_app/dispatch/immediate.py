@@ -4,17 +4,21 @@ This is only for punctuality. Whatever goes wrong here, the next sweep sends the
 """
 
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from cadence_app import runtime
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import composer
+from cadence_app.dispatch import bookings, composer, intake, window
 from cadence_app.dispatch.send import send
 from cadence_app.storage import statements
 
 log = logging.getLogger("cadence_app.dispatch.near")
+
+#: A process that has met no backlog lately sends this many calls between looks at the window.
+UNCHECKED = 50
 
 
 def is_near(due: int) -> bool:
@@ -39,11 +43,45 @@ def send_if_near(alias: str, due: int, ids: Sequence[str] | None) -> None:
 def _send(alias: str, ids: Sequence[str]) -> None:
     """A call of a rank that this deployment does not sweep is left to its own region."""
     current, left = runtime.current(), len(ids)
+    publish, until = current.publish_with_timeout, current.horizon(clock.now())
+    is_checked = current.has_backlogs and _checks.is_due(left)
     # They go in one bundle, so that the caller waits for the broker once.
-    which: dict[str, Any] = {"bundle": left, "ids": ids, "until": current.horizon(clock.now())}
     for region in conf().regions:
-        left -= send(
-            alias, statements.claim_ids, current.publish_with_timeout, region=region, **which
-        )
+        if is_checked:
+            left -= _send_what_fits(alias, region, ids, until)
+        else:
+            which: dict[str, Any] = {"region": region, "ids": ids, "until": until}
+            left -= send(alias, statements.claim_ids, publish, len(ids), **which)
         if not left:
             return
+
+
+def _send_what_fits(alias: str, region: int, ids: Sequence[str], until: int) -> int:
+    publish = runtime.current().publish_with_timeout
+    calls = window.read_ids(alias, ids, region, until)
+    taken = intake.take(alias, region, calls, publish, len(ids))
+    if taken.shelved or taken.left:
+        _checks.saw_a_backlog()
+    if taken.left:
+        bookings.book(alias, min(call.wake_at for call in taken.left), publish)
+    return len(calls)
+
+
+class WindowChecks:
+    """Spares most commits the queries that tell whether their queue has room."""
+
+    def __init__(self) -> None:
+        self._unchecked, self._always_until = 0, 0.0
+
+    def is_due(self, count: int) -> bool:
+        self._unchecked += count
+        if self._unchecked <= UNCHECKED and time.monotonic() >= self._always_until:
+            return False
+        self._unchecked = 0
+        return True
+
+    def saw_a_backlog(self) -> None:
+        self._always_until = time.monotonic() + conf().look_ahead / clock.SECOND
+
+
+_checks = WindowChecks()

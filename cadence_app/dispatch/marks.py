@@ -27,6 +27,15 @@ def booking() -> str:
     return f"booking:{_here()}"
 
 
+def shelving() -> str:
+    """Name the mark that stands while one sweep after another goes through a large backlog."""
+    return f"shelving:{_here()}"
+
+
+def drain(region: int, queue: str) -> str:
+    return f"drain:{region}:{_here()}:{queue}"
+
+
 def scan(region: int) -> str:
     return f"scan:{region}:{_here()}"
 

@@ -9,13 +9,13 @@ from django.db import IntegrityError, OperationalError
 from django.db.models import Count, Min
 
 from cadence_app.celeryapp.message import BrokerDown
-from cadence_app.core import clock
+from cadence_app.core import clock, events
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import follow_up, immediate, marks, result_backend
 from cadence_app.dispatch.send import send
 from cadence_app.models import DelayedCall, Mark, State
 from cadence_app.models.states import REPLAYABLE
-from cadence_app.storage import reports, statements
+from cadence_app.storage import reports, statements, transitions
 from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.querysets import unblocked
@@ -29,7 +29,7 @@ LONGEST_BOUNCE = 60 * clock.SECOND
 
 def worker_lost(reason: str) -> AttemptResult:
     """Count the loss as an attempt, or a call that kills its worker would go on for ever."""
-    return AttemptResult(State.PENDING, reason, longest_wait=conf().heartbeat)
+    return AttemptResult(State.PENDING, reason, longest_wait=conf().heartbeat, lost=True)
 
 
 def unless_succeeded(alias: str, call_id: str, lost: AttemptResult) -> AttemptResult:
@@ -49,7 +49,7 @@ def may_be_needed(alias: str, region: int) -> bool:
     until = clock.now() if region == conf().region else clock.LATEST
     with internal_connection(alias) as using:
         # A call that has ended wakes only while Celery is owed the news.
-        states = (State.RUNNING, State.SENT, State.CANCELLED, *REPLAYABLE)
+        states = (State.RUNNING, State.SENT, State.QUEUED, State.CANCELLED, *REPLAYABLE)
         out = DelayedCall.objects.using(using).filter(
             region=region, state__in=states, wake_at__lte=until
         )
@@ -143,6 +143,7 @@ def probe_for_lost_messages(alias: str, region: int) -> None:
         seconds = (now - clock.instant(oldest)) / clock.SECOND
         log.warning("The queue %r is %.0f s behind, with %d calls late.", queue, seconds, count)
         try:
+            _drop_late(alias, region, queue)
             send(alias, statements.probe, region=region, queue=queue, limit=1)
         except BrokerDown:
             # The broker may come back empty, and the next probe should not have to wait.
@@ -150,6 +151,19 @@ def probe_for_lost_messages(alias: str, region: int) -> None:
                 unspent = [marks.probe(region, row[0]) for row in behind]
                 Mark.objects.using(using).filter(name__in=unspent).delete()
             raise
+
+
+def _drop_late(alias: str, region: int, queue: str) -> None:
+    """Drop the sent calls that can no longer start, as each would use up a probe."""
+    now = clock.now()
+    with internal_connection(alias) as using:
+        stale = DelayedCall.objects.using(using).filter(
+            region=region, state=State.SENT, wake_at__lte=now, queue=queue
+        )
+        rows = stale.order_by("wake_at").values_list("pk", transitions.start_by())[:BATCH]
+        late = [pk.hex for pk, start_by in rows if start_by < now]
+        dropped = statements.drop(using, now=now, ids=late) if late else []
+    events.dropped(alias, dropped, now)
 
 
 def resend_lost(alias: str, call_id: str, probed_at: int) -> None:

@@ -42,19 +42,13 @@ def send(
         rows = claim(
             using, now=now, recovery_delay=settings.recovery_delay, home=settings.region, **which
         )
-        calls = list(map(Claimed._make, rows))
-        if any(call.start_by < now for call in calls):
-            with runtime.current().allowing_for_skew(alias):
-                now = min(now, clock.now())
-        late = [call.id for call in calls if call.start_by < now]
-        dropped = statements.drop(using, now=now, ids=late) if late else []
-    events.dropped(alias, dropped, now)
+    calls = list(map(Claimed._make, rows))
     probed = which["queue"] if claim is statements.probe else None
-    publish_claimed(alias, calls, now, which["region"], publish, bundle, probed)
+    drop_and_publish(alias, calls, now, which["region"], publish, bundle, probed)
     return len(calls)
 
 
-def publish_claimed(
+def drop_and_publish(
     alias: str,
     calls: Sequence[Claimed],
     now: int,
@@ -63,7 +57,17 @@ def publish_claimed(
     bundle: int = BUNDLE,
     probed: str | None = None,
 ) -> None:
-    """Publish calls that were claimed from `region` at `now`. A probe names its queue."""
+    """Publish calls that were claimed from `region` at `now`, and drop those that are too late.
+
+    A probe names its queue.
+    """
+    if any(call.start_by < now for call in calls):
+        with runtime.current().allowing_for_skew(alias):
+            now = min(now, clock.now())
+        if late := [call.id for call in calls if call.start_by < now]:
+            with internal_connection(alias) as using:
+                dropped = statements.drop(using, now=now, ids=late)
+            events.dropped(alias, dropped, now)
     publish = publish or runtime.current().publish
     by_id = {call.id: call for call in calls}
     unsent = set(by_id)

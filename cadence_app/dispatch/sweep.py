@@ -5,17 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 
 from django.db import Error, connections
+from django.db.models import Q
 
 from cadence_app import runtime
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import composer, deployments, marks, recovery
+from cadence_app.dispatch import bookings, deployments, drains, intake, marks, recovery, window
 from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.scheduler import due as scheduler
-from cadence_app.dispatch.send import publish_claimed, send
+from cadence_app.dispatch.window import Pending
 from cadence_app.models import DelayedCall, Mark, State
-from cadence_app.storage import databases, statements, surveyor
+from cadence_app.storage import databases, surveyor
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.connection import internal_connection
 
@@ -24,6 +25,10 @@ log = logging.getLogger(__name__)
 BATCH = 2000
 #: A sweep that stops at MAX_AHEAD books another, this long before the first call that it left.
 LEAD = clock.SECOND // 2
+#: One that has met a crowd books the next no sooner than this, or than ten times its own length.
+SHORTEST_GAP = 50_000
+#: A sweep reads at most this many pages of calls that are not due and for which there is no room.
+CROWDED_PAGES = 4
 PRUNE_SECONDS = 1.0
 
 
@@ -37,16 +42,19 @@ def sweep(
     stop: Callable[[], bool] = lambda: False,
     via: str | None = None,
     progress: Callable[[int], object] = lambda _: None,
+    in_parts: bool = False,
+    is_sequel: bool = False,
 ) -> int:
     """Sweep every database, and return how many calls were taken up. Any number may run at once.
 
     `via` is the address of the beat that asked for it, if this process did not. `progress` is
-    given the count of each batch.
+    given the count of each batch. With `in_parts` it shelves one batch of a backlog and leaves the
+    rest to a sequel, so as not to keep a worker from its calls.
     """
     count, failures = 0, []
     for alias in _aliases():
         try:
-            count += Sweep(alias, stop, via, progress).run(unless_recent)
+            count += Sweep(alias, stop, via, progress, in_parts, is_sequel).run(unless_recent)
         except BrokerDown as error:
             failures.append(f"The broker cannot be reached: {error}")
         except Error as error:
@@ -72,10 +80,14 @@ class Sweep:
         stop: Callable[[], bool],
         via: str | None = None,
         progress: Callable[[int], object] = lambda _: None,
+        in_parts: bool = False,
+        is_sequel: bool = False,
     ) -> None:
         self.alias, self.stop, self.conf = alias, stop, conf()
         self.via = via or deployments.address()
         self.count, self.progress = 0, progress
+        self.in_parts, self.is_sequel = in_parts, is_sequel
+        self.has_more = False
 
     def run(self, unless_recent: bool) -> int:
         allowing_for_skew = runtime.current().allowing_for_skew
@@ -94,20 +106,31 @@ class Sweep:
         return self.count
 
     def _sweep(self) -> None:
-        may_owe_reports = False
+        has_chores = False
         for region in self.conf.regions:
-            if needs_recovery := recovery.may_be_needed(self.alias, region):
+            if needs_recovery := not self.is_sequel and recovery.may_be_needed(self.alias, region):
                 recovery.recover_from_dead_workers(self.alias, region)
                 recovery.take_over_sent(self.alias, region)
+                drains.start_all(self.alias, region)
             began = clock.now() + max(clock.skew.get(), 0)  # This is by the host's own clock.
             try:
-                self._arm_occurrences(region)  # This goes first, as it may end stale calls.
+                if not self.is_sequel:
+                    self._arm_occurrences(region)  # This goes first, as it may end stale calls.
             finally:
-                self._send_due(region, began)
-            self.count += self._send_ahead(region, began)
+                self._take_due(region, began)
+            if not self.is_sequel:
+                self._send_ahead(region, began)
             if needs_recovery:
                 recovery.probe_for_lost_messages(self.alias, region)
-                may_owe_reports = True
+                has_chores = True
+        if self.has_more:
+            bookings.go_on(self.alias, self.is_sequel)
+        elif self.is_sequel:
+            bookings.end_series(self.alias)
+        if not self.is_sequel:
+            self._tidy(has_chores)
+
+    def _tidy(self, may_owe_reports: bool) -> None:
         if may_owe_reports:
             runtime.current().report_ends(self.alias)
         self._resume_bulks()
@@ -131,65 +154,95 @@ class Sweep:
                 stored.put(name, self.recorded_at)
         return True
 
-    def _send(self, region: int, until: int, limit: int) -> int:
-        sent = send(self.alias, statements.claim_due, region=region, until=until, limit=limit)
-        self.progress(sent)
-        return sent
+    def _take(self, region: int, calls: list[Pending]) -> intake.Taken:
+        taken = intake.take(self.alias, region, calls)
+        self.count += taken.sent + taken.shelved
+        self.progress(taken.sent + taken.shelved)
+        return taken
 
     def _arm_occurrences(self, region: int) -> None:
-        for claimed in scheduler.arm_due(self.alias, region, self.stop):
-            publish_claimed(self.alias, claimed, clock.now(), region)
-            self.count += len(claimed)
-            self.progress(len(claimed))
-            self._send_due(region, clock.now())
+        for _ in scheduler.arm_due(self.alias, region, self.stop):
+            self._take_due(region, clock.now())
 
-    def _send_due(self, region: int, by: int) -> None:
-        """Send every call that was due by then, oldest first. Only locked rows are left."""
-        sent = 1
-        while sent and not self.stop():
-            self.count += (sent := self._send(region, by, BATCH))
+    def _take_due(self, region: int, by: int) -> None:
+        """Take up every call that was due by then, oldest first. Only locked rows are left."""
+        locked, looked_ahead = 0, 0
+        while not self.stop():
+            page = window.read(self.alias, locked, locked + BATCH, region=region, wake_at__lte=by)
+            taken = self._take(region, page)
+            locked += max(0, len(page) - taken.sent - taken.shelved)
+            if len(page) < BATCH:
+                return
+            if taken.shelved and self.in_parts:
+                self.has_more = True
+                return
             if clock.now() > self.recorded_at + self.conf.discreteness:
                 self._record_sweep()
+            if taken.shelved and clock.now() > looked_ahead + self.conf.discreteness:
+                looked_ahead = clock.now()
+                self._send_ahead(region, by)
 
-    def _send_ahead(self, region: int, began: int) -> int:
-        """Send calls that are nearly due, up to MAX_AHEAD, as workers hold them in memory."""
-        now, count = clock.now(), 0
-        until = runtime.current().horizon(now)
-        if self._first_waking(region, began, until) is None:
+    def _send_ahead(self, region: int, after: int) -> None:
+        """Send calls that are nearly due, up to MAX_AHEAD, as workers hold them in memory.
+
+        A crowd stays pending, and a sweep is booked to shelve it when it is due.
+        """
+        now, began = clock.now(), time.monotonic()
+        ahead = {"region": region, "wake_at__lte": runtime.current().horizon(now)}
+        room, pages, again = None, 0, []
+        while page := window.read(self.alias, 0, BATCH, wake_at__gt=after, **ahead):
+            room = self._room(now) if room is None else room
+            if self.stop():
+                return
+            if room <= 0 or pages == CROWDED_PAGES:
+                first = page[0].wake_at
+                again.append(first - LEAD if first - LEAD > clock.now() + LEAD // 5 else first)
+                break
+            # Judged without the rest, the part of a crowd that there is room for would pass.
+            chosen = page if len(page) <= room else window.split(self.alias, page, now)[0][:room]
+            taken = self._take(region, chosen)
+            room -= taken.sent
+            left = taken.left if chosen is page else self._unchosen(page, chosen, room)
+            last = page[-1].wake_at
+            if left:
+                pages += 1
+                gap = max(SHORTEST_GAP, int(10 * (time.monotonic() - began) * clock.SECOND))
+                again.append(max(min(call.wake_at for call in left), now + gap))
+            if room <= 0:
+                continue
+            if len(page) < BATCH:
+                break
+            if crowd := {(call.queue, call.task) for call in left if call.wake_at == last}:
+                room -= self._send_beside(region, last, crowd, room)
+            # Calls that were sent are not read again, so the rest of their instant can be.
+            after = last - 1 if taken.sent and not left else last
+        if again:
+            bookings.book(self.alias, min(again))
+
+    @staticmethod
+    def _unchosen(page: list[Pending], chosen: list[Pending], room: int) -> list[Pending]:
+        """Return the calls of a page that were left for lack of room in their own queue."""
+        ids = {call.id for call in chosen}
+        return [call for call in page if call.id not in ids] if room > 0 else []
+
+    def _send_beside(self, region: int, at: int, crowd: set[tuple[str, str]], room: int) -> int:
+        """Send the calls that are due at the same instant as a crowd, however large that is."""
+        others = [~Q(queue=queue, task=task) for queue, task in crowd]
+        try:
+            calls = window.read(self.alias, 0, min(room, BATCH), *others, region=region, wake_at=at)
+        except Error as error:  # It reads past the whole crowd, which a timeout may not allow.
+            log.warning("Calls that are due together with a crowd may be late: %r", error)
             return 0
+        return self._take(region, calls).sent
+
+    def _room(self, now: int) -> int:
         with internal_connection(self.alias) as using:
             held = DelayedCall.objects.using(using).filter(
                 region=self.conf.region,
                 state=State.SENT,
                 wake_at__gt=now + self.conf.recovery_delay,
             )
-            room = self.conf.max_ahead - held.order_by("wake_at")[: self.conf.max_ahead].count()
-        while count < room and not self.stop():
-            limit = min(BATCH, room - count)
-            count += (sent := self._send(region, until, limit))
-            if sent < limit:
-                return count
-        if (first := self._first_waking(region, began, until)) is not None and not self.stop():
-            self._book(first - LEAD if first - LEAD > clock.now() + LEAD // 5 else first)
-        return count
-
-    def _first_waking(self, region: int, after: int, until: int) -> int | None:
-        with internal_connection(self.alias) as using:
-            pending = DelayedCall.objects.using(using).filter(
-                region=region, state=State.PENDING, wake_at__gt=after, wake_at__lte=until
-            )
-            first = pending.order_by("wake_at").values_list("wake_at", flat=True)[:1]
-            return min(map(clock.instant, first), default=None)
-
-    def _book(self, at: int) -> None:
-        """Ask for an extra sweep at that time, unless one is booked for no later."""
-        name, now = marks.booking(), clock.now()
-        with internal_connection(self.alias) as using:
-            booked = Mark.objects.using(using).when(name)
-            if booked is not None and now < booked <= at:
-                return
-            Mark.objects.using(using).put(name, at)
-        runtime.current().publish([composer.booked_sweep(at)])
+            return self.conf.max_ahead - held.order_by("wake_at")[: self.conf.max_ahead].count()
 
     def _resume_bulks(self) -> None:
         """Finish any committed `delay_many` whose caller died before it was all stored."""

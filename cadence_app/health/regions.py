@@ -12,6 +12,7 @@ from cadence_app.dispatch import deployments
 from cadence_app.dispatch.deployments import Sweeper
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, Schedule, State
+from cadence_app.models.states import WAITING_STATES
 
 
 def problems(alias: str) -> Iterator[Problem]:
@@ -44,7 +45,7 @@ def ranks_of(model: Any, alias: str) -> Iterator[int]:
 def _oldest_wake_at(alias: str, rank: int, until: int) -> int | None:
     due = DelayedCall.objects.using(alias).filter(region=rank, wake_at__lte=until)
     wake_times = due.order_by("wake_at").values_list("wake_at", flat=True)
-    live = (State.PENDING, State.SENT, State.RUNNING)
+    live = (*WAITING_STATES, State.RUNNING)
     firsts = [*wake_times.filter(state=state)[:1] for state in live]
     # Declared schedules are left out: once their region is retired, nobody could end them.
     stored = Schedule.objects.using(alias).filter(region=rank, wake_at__lte=until, declared_at=None)

@@ -37,6 +37,9 @@ class StoredSignature(models.Model):
     remote = models.BooleanField(default=False)
     context = models.TextField(null=True, help_text="Values carried to the run, in JSON.")
     tenant = ExactCharField(max_length=MAX_NAME, null=True, help_text="The tenant that stored it.")
+    partition = ExactCharField(
+        max_length=MAX_NAME, null=True, help_text="Partitions take turns in a backlog."
+    )
 
     class Meta:
         abstract = True
@@ -104,6 +107,13 @@ class DelayedCall(StoredSignature):
     traceback = models.TextField(null=True)
     history = models.TextField(null=True, help_text="Its latest unsuccessful attempts, in JSON.")
 
+    # The call's place in a backlog. `storage.shelves` explains it.
+    shelf = models.BigIntegerField(null=True, help_text="Set only while it is queued.")
+    turn = ExactCharField(max_length=MAX_NAME, null=True, help_text="Its partition, or tenant.")
+    sliced = models.BooleanField(
+        null=True, help_text="It started in a slice, and may not have run."
+    )
+
     # The call's origin.
     parent_id = IdField(null=True, help_text="The call that armed it.")
     trail = models.TextField(null=True, help_text="The tasks that led to it, in JSON.")
@@ -131,6 +141,7 @@ class DelayedCall(StoredSignature):
             SparseIndex(fields=["key"], name="cadence_key"),
             SparseIndex(fields=["owner"], name="cadence_owner"),
             UnsuccessfulIndex(fields=["state", "finished_at"], name="cadence_unsuccessful"),
+            SparseIndex(fields=["shelf", "turn", "due_at"], name="cadence_backlog"),
         ]
         constraints = [
             SparseUnique(fields=["slot", "lane"], name="cadence_one_call_per_key"),

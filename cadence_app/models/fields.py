@@ -193,3 +193,8 @@ def keep_case_insensitive_lookups(model: type[models.Model]) -> None:
         if isinstance(field, models.CharField | models.TextField):
             for lookup in (FoldedExact, FoldedContains, FoldedStartsWith, FoldedEndsWith):
                 field.register_lookup(lookup)
+
+
+def as_microseconds(column: str) -> Any:
+    """Select a time column as its stored integer, which is much cheaper to read."""
+    return models.ExpressionWrapper(models.F(column), output_field=models.BigIntegerField())

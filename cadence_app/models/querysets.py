@@ -66,7 +66,7 @@ class CallQuerySet(GuardedQuerySet["DelayedCall"]):
         return storage.delete_calls(storage.for_write(self, "delete calls"))
 
     def waiting(self) -> Self:
-        """Return the calls that are pending or sent."""
+        """Return the calls that are pending, sent or queued."""
         return self.filter(IS_WAITING)
 
     def cancel(self) -> int:

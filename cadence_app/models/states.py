@@ -6,6 +6,8 @@ from django.db import models
 class State(models.TextChoices):
     PENDING = "pending"
     SENT = "sent"
+    #: It is due, and waits in the table for its turn in a backlog.
+    QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
     REFUSED = "refused"
@@ -28,6 +30,7 @@ class Lane(models.IntegerChoices):
 
 #: The lower bound lets every database use its partial index.
 IS_WAITING = models.Q(lane__gte=Lane.WAITING) & ~models.Q(lane=Lane.RUNNING)
+WAITING_STATES = (State.PENDING, State.SENT, State.QUEUED)
 REPLAYABLE = (State.FAILED, State.DROPPED, State.REFUSED)
 
 

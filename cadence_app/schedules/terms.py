@@ -34,6 +34,7 @@ class ScheduleOptions(TypedDict, total=False):
     expires: datetime | None
     attempts: int
     backoff: timedelta
+    partition: str | None
     remote: bool
 
 

@@ -19,6 +19,7 @@ LONGEST_WAIT = 3600 * clock.SECOND
 HISTORY = 20
 MAX_REASON = 1000
 MAX_TRACEBACK = 20_000
+REPLACED = "REPLACED: a newer call under its key came before it was known to have begun."
 
 
 class AttemptResult(NamedTuple):
@@ -39,6 +40,8 @@ class AttemptResult(NamedTuple):
     error: BaseException | None = None
     #: True if Celery needs no report from a sweep, should this attempt be the last.
     reported: bool = False
+    #: True if the attempt's process is gone, so that nobody knows whether its task was called.
+    lost: bool = False
 
 
 class RecordedAttempt(NamedTuple):
@@ -85,9 +88,14 @@ def record_attempt(
         failures = call.failures + (counted or isolate)
         state = State.PENDING if isolate and failures < call.max_attempts else result.state
         retry_at = result.due or now + _wait(call.backoff, failures, result.longest_wait)
+        # Such a call never fails, as the fault may be another's in its slice.
+        unbegun = bool(result.lost and call.sliced and call.attempt == 1)
         lane = None
         if state == State.PENDING and not (counted and failures >= call.max_attempts):
-            lane = _lane_for_retry(connection, call, retry_at)
+            lane = _lane_for_retry(connection, call, retry_at, unbegun)
+        if unbegun and lane is None and state == State.PENDING:
+            state = State.DROPPED if call.schedule_id else State.CANCELLED
+            reason, failures = REPLACED, call.failures
         # A call is cancelled here only if its task was never called, which is no attempt.
         attempt = call.attempt - (state == State.CANCELLED)
         history = _history(call, now, reason) if attempt == call.attempt else call.history
@@ -98,6 +106,7 @@ def record_attempt(
         if lane is not None:
             due = retry_at
             retry = statements.retry if lane == Lane.WAITING else statements.retry_in_lane
+            values["sliced"] = unbegun or None
             written = retry(using, due=due, lane=lane, **values, **_for_next_attempt(call, result))
         else:
             state = State.FAILED if state == State.PENDING else state
@@ -127,9 +136,11 @@ def record_attempt(
     return RecordedAttempt(state, slot, due, recurs, outcome, traceback)
 
 
-def _lane_for_retry(connection: Connection, call: DelayedCall, retry_at: int) -> int | None:
+def _lane_for_retry(
+    connection: Connection, call: DelayedCall, retry_at: int, unbegun: bool
+) -> int | None:
     """Return the lane of a retry, or None if the call was cancelled or another takes its place."""
-    if call.halted:
+    if call.halted and not unbegun:  # Its caller was told that it was too late to cancel.
         return None
     if call.slot is None:
         return Lane.WAITING

@@ -68,7 +68,8 @@ class Update:
     """An UPDATE statement, which is called with a database alias and the rule's arguments by name.
 
     With `skip_locked` it passes over rows that another transaction holds. With `limited` it also
-    takes a `limit`, and changes the rows that wake first. `one_row` says that no two can match.
+    takes a `limit`, and changes the rows that come first by the columns of `order`. `one_row` says
+    that no two can match.
     """
 
     def __init__(
@@ -78,10 +79,12 @@ class Update:
         returning: Sequence[Any] = ("id",),
         skip_locked: bool = False,
         limited: bool = False,
+        order: Sequence[str] = ("wake_at",),
         one_row: bool = False,
     ) -> None:
         self.rule, self.returning, self.one_row = rule, returning, one_row
         self.skip_locked, self.limited = skip_locked or limited, limited
+        self.order = order
         self._compiled: dict[Any, Any] = {}
 
     def __call__(self, using: str, /, **values: Any) -> list[Row]:

@@ -59,6 +59,7 @@ class ScheduleRow(NamedTuple):
     max_attempts: int
     backoff: int
     tenant: str | None
+    partition: str | None
     # The schedule's status.
     created_at: int
     context: str | None = None

@@ -62,6 +62,14 @@ class Started(NamedTuple):
         return self.occurs_at or self.due_at
 
 
+class InSlice(NamedTuple):
+    """What a slice needs of each of its calls besides `Started`."""
+
+    version: int
+    options: str | None
+    turn: str
+
+
 class Ending(Update):
     """A statement whose rule depends on `ends.are_watched`, and is compiled for each answer."""
 
@@ -111,13 +119,6 @@ replay_in_lane = Update(lambda now, lane, ids: rules.replay(now, lane).only(Amon
 
 # The sweep's side. These, and the worker's, never wait for a caller's open transaction.
 
-claim_due = Update(
-    lambda now, recovery_delay, home, region, until: rules.claim(now, recovery_delay, home).only(
-        region=region, wake_at__lte=until
-    ),
-    returning=CLAIMED,
-    limited=True,
-)
 claim_ids = Update(
     lambda now, recovery_delay, home, region, ids, until: rules.claim(
         now, recovery_delay, home
@@ -131,6 +132,11 @@ probe = Update(
     ),
     returning=CLAIMED,
     limited=True,
+)
+shelve = Update(
+    lambda ids, version, shelf, queue: rules.shelve(shelf, queue).only(Among(ids), version=version),
+    returning=["version"],
+    skip_locked=True,
 )
 release = Update(lambda ids: rules.release().only(Among(ids)), returning=[ID], skip_locked=True)
 give_back = Update(lambda ids, region: rules.give_back(region).only(Among(ids)), skip_locked=True)
@@ -192,6 +198,33 @@ def _start(version: Any, now: Any, lease_end: Any, worker: Any, shared: Any, ids
 
 start = Update(_start, returning=STARTED[:-1], skip_locked=True)
 start_with_payload = Update(_start, returning=STARTED, skip_locked=True)
+IN_TURNS = ("turn", "due_at")
+start_slice = Update(
+    lambda shelf, turn, task, queue, now, lease_end, worker, shared, home: rules.start_slice(
+        rules.next_on(shelf, turn, task, queue, now), now, lease_end, worker, shared, home
+    ),
+    returning=[*STARTED[:-1], CLAIMED[-1], *InSlice._fields],
+    limited=True,
+    order=IN_TURNS,
+)
+claim_shelved = Update(
+    lambda shelf, turn, task, queue, now, recovery_delay, home: rules.claim_shelved(
+        rules.next_on(shelf, turn, task, queue, now), now, recovery_delay, home
+    ),
+    returning=[*CLAIMED, "turn"],
+    limited=True,
+    order=IN_TURNS,
+)
+begun = Update(
+    lambda ids, version: rules.begun().only(Among(ids), version=version), skip_locked=True
+)
+put_back = Update(
+    lambda ids, version, shelf, region: rules.put_back(shelf, region).only(
+        Among(ids), version=version
+    ),
+    returning=[ID],
+    skip_locked=True,
+)
 renew = Update(
     lambda lease_end, ids, version: rules.renew(lease_end).only(Among(ids), version=version),
     skip_locked=True,

@@ -3,14 +3,14 @@
 A rule takes plain values or placeholders alike, so the same rule serves a queryset of any size
 and a statement compiled once.
 
-    pending ⇄ sent ─▶ running ─▶ done | refused | failed
-    pending or sent ─▶ cancelled | dropped          running ─▶ pending
+    pending ⇄ sent or queued ─▶ running ─▶ done | refused | failed
+    any of the first three ─▶ cancelled | dropped          running ─▶ pending | queued
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from django.db.models import BigIntegerField, Case, ExpressionWrapper, F, Q, Value, When
+from django.db.models import BigIntegerField, Case, ExpressionWrapper, F, Q, TextField, Value, When
 from django.db.models.functions import Coalesce, Greatest, Least, StrIndex
 from django.db.models.lookups import GreaterThan, GreaterThanOrEqual, LessThan
 
@@ -33,7 +33,10 @@ UNTRIED = {
     "bounces": 0,
     "halted": False,
     "retry_expires_at": None,
+    "sliced": None,
 }
+#: What takes turns on a shelf.
+TURN = Coalesce("partition", "tenant", Value(""), output_field=TextField())
 
 
 class Change(NamedTuple):
@@ -58,12 +61,16 @@ def _either(condition: Q, then: Any, otherwise: Any) -> Case:
 
 
 def start_by(first_attempt: int = 0) -> Coalesce:
-    """Return the last instant at which a call may start. `overdue` bounds only the first start."""
+    """Return the last instant at which a call may start. `overdue` bounds only the first start.
+
+    A call that was lost in a slice may never have begun, so its next start is bounded too.
+    """
     expiry = Coalesce("expires_at", NO_LIMIT, output_field=INTEGER)
     bound = Least(_plus(F("due_at"), F("overdue")), expiry, output_field=INTEGER)
     retry_expiry = Coalesce("retry_expires_at", NO_LIMIT, output_field=INTEGER)
     later = Least(retry_expiry, expiry, output_field=INTEGER)
-    return Coalesce(_either(Q(attempt=first_attempt), bound, None), later, output_field=INTEGER)
+    is_first = Q(attempt=first_attempt) | Q(sliced=True)
+    return Coalesce(_either(is_first, bound, None), later, output_field=INTEGER)
 
 
 def _pending(due: Any) -> dict[str, Any]:
@@ -76,6 +83,7 @@ def _pending(due: Any) -> dict[str, Any]:
         "version": NEXT_VERSION,
         "due_at": due,
         "wake_at": due,
+        "shelf": None,
     }
 
 
@@ -92,7 +100,7 @@ def finished(state: Any, now: Any) -> dict[str, Any]:
     Celery's tracer never reports a drop or a refusal. `dispatch.celery_ends` does.
     """
     wake_at = now if state in (State.DROPPED, State.REFUSED) else None
-    return {"state": state, "lane": None, "wake_at": wake_at, "finished_at": now}
+    return {"state": state, "lane": None, "wake_at": wake_at, "finished_at": now, "shelf": None}
 
 
 def _finished_waiting(state: State, now: Any, *options: str) -> dict[str, Any]:
@@ -118,6 +126,7 @@ _NOT_REPLACED = {
     *("id", "key", "owner", "name", "slot", "schedule_id", "occurs_at", "armings"),
     *("state", "lane", "version", "due_at", "wake_at", "armed_at", "started_at", "finished_at"),
     *(*UNTRIED, "shared", "suspect", "worker", "reason", "traceback", "history"),
+    *("shelf", "turn"),
 }
 #: The columns that a waiting call takes from a new one under its key. A new column is among them.
 REPLACED = [f.name for f in DelayedCall._meta.concrete_fields if f.name not in _NOT_REPLACED]
@@ -167,7 +176,7 @@ def cancel_or_halt(now: Any) -> Change:
         name: _either(cancelled.where, Value(value) if name == "state" else value, F(name))
         for name, value in cancelled.set.items()
     }
-    return Change(IS_LIVE, columns | {"halted": True})
+    return Change(IS_LIVE, columns | {"halted": True, "shelf": None})
 
 
 def reschedule(due: Any) -> Change:
@@ -188,17 +197,27 @@ def replay(now: Any, lane: Any = None) -> Change:
 # The sweep's side.
 
 
-def sent(since: Any, recovery_delay: Any, home: Any) -> dict[str, Any]:
-    """Return the columns of a claimed call, which recovery looks at if it has not started in time.
-
-    Given plain values it returns plain values, so a new call can be stored as already claimed.
-    """
-    return {"state": State.SENT.value, "wake_at": _plus(since, recovery_delay), "region": home}
-
-
 def claim(now: Any, recovery_delay: Any, home: Any) -> Change:
-    since = Greatest("due_at", now, output_field=INTEGER)
-    return Change(Q(state=State.PENDING), sent(since, recovery_delay, home))
+    """Take a call to be sent. Recovery looks at it if it has not started in time."""
+    wake_at = _plus(Greatest("due_at", now, output_field=INTEGER), recovery_delay)
+    return Change(Q(state=State.PENDING), {"state": State.SENT, "wake_at": wake_at, "region": home})
+
+
+def shelve(shelf: Any, queue: Any) -> Change:
+    """Leave a due call in the table, for a worker to take in its turn."""
+    columns = {"state": State.QUEUED, "shelf": shelf, "turn": TURN, "queue": queue}
+    return Change(Q(state=State.PENDING), columns)
+
+
+def next_on(shelf: Any, turn: Any, task: Any, queue: Any, now: Any) -> Q:
+    """Return the calls on a shelf from this turn on. Two tasks' digests might be the same."""
+    where = Q(shelf=shelf, turn__gte=turn, due_at__lte=now)
+    return where & Q(state=State.QUEUED, task=task, queue=queue)
+
+
+def claim_shelved(where: Q, now: Any, recovery_delay: Any, home: Any) -> Change:
+    columns = claim(now, recovery_delay, home).set | {"shelf": None}
+    return Change(where, columns, free_lane=Lane.RUNNING)
 
 
 def probe(now: Any, recovery_delay: Any, home: Any) -> Change:
@@ -212,7 +231,7 @@ def probe(now: Any, recovery_delay: Any, home: Any) -> Change:
 
 def release() -> Change:
     """Make a call pending again, as its message was not sent, was lost or could not be used."""
-    return Change(IS_WAITING, {"state": State.PENDING, "wake_at": F("due_at")})
+    return Change(IS_WAITING, postpone(F("due_at")).set)
 
 
 def give_back(region: Any) -> Change:
@@ -221,7 +240,7 @@ def give_back(region: Any) -> Change:
 
 
 def postpone(wake_at: Any) -> Change:
-    return Change(IS_WAITING, {"state": State.PENDING, "wake_at": wake_at})
+    return Change(IS_WAITING, {"state": State.PENDING, "wake_at": wake_at, "shelf": None})
 
 
 def reroute(queue: Any) -> Change:
@@ -264,16 +283,39 @@ def report_at(wake_at: Any) -> Change:
 
 def start(version: Any, now: Any, lease_end: Any, worker: Any, shared: Any) -> Change:
     in_time = Q(GreaterThanOrEqual(start_by(), now), due_at__lte=now)
-    columns = {
+    where = IS_WAITING & Q(version=version) & in_time
+    return Change(where, _running(now, lease_end, worker, shared), free_lane=Lane.RUNNING)
+
+
+def _running(now: Any, lease_end: Any, worker: Any, shared: Any) -> dict[str, Any]:
+    return renew(lease_end).set | {
         "state": State.RUNNING,
         "lane": Lane.RUNNING,
         "attempt": F("attempt") + 1,
         "started_at": now,
         "worker": worker,
         "shared": shared,
+        "shelf": None,
     }
-    where = IS_WAITING & Q(version=version) & in_time
-    return Change(where, columns | renew(lease_end).set, free_lane=Lane.RUNNING)
+
+
+def start_slice(where: Q, now: Any, lease_end: Any, worker: Any, shared: Any, home: Any) -> Change:
+    """Start calls of a shelf. Late ones are taken too, to be dropped, or they would be in the way."""
+    columns = _running(now, lease_end, worker, shared) | {"sliced": True, "region": home}
+    return Change(where, columns, free_lane=Lane.RUNNING)
+
+
+def begun() -> Change:
+    """Record that a slice's call is in its task, so that it is retried as any other if it is lost."""
+    return Change(IS_RUNNING, {"sliced": None})
+
+
+def put_back(shelf: Any, region: Any) -> Change:
+    """Undo the start of a slice's call whose task was not called."""
+    columns = _pending(F("due_at")) | {"state": State.QUEUED, "shelf": shelf, "region": region}
+    del columns["due_at"]
+    unstarted = {"attempt": F("attempt") - 1, "started_at": None, "sliced": None}
+    return _into_lane(Change(IS_RUNNING, columns | unstarted), None)
 
 
 def drop_started(now: Any) -> Change:
@@ -312,5 +354,8 @@ def give_up(given: Callable[[str], Any], reported: bool) -> Change:
 
 
 def retry(given: Callable[[str], Any], lane: Any = None) -> Change:
-    changed = {name: Coalesce(given(name), name, output_field=INTEGER) for name in RETRIED}
+    changed: dict[str, Any] = {
+        name: Coalesce(given(name), name, output_field=INTEGER) for name in RETRIED
+    }
+    changed["sliced"] = given("sliced")
     return _into_lane(_ended(given, _pending(given("due")) | changed), lane)

@@ -12,18 +12,18 @@ from cadence_app.brokers.memory import Message
 from cadence_app.celeryapp import call_header, registry
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
+from cadence_app.dispatch import intake, window
 from cadence_app.dispatch.scheduler.occurrences import advance
-from cadence_app.dispatch.send import send
 from cadence_app.dispatch.sweep import BATCH
 from cadence_app.models import DelayedCall, Schedule, State
-from cadence_app.storage import databases, statements
+from cadence_app.storage import databases
 
 #: This many ids are within every database's limit on parameters.
 IDS = 500
 
 
 def is_ours(message: Message) -> bool:
-    return call_header.NAME in message.headers or message.task == registry.SWEEP
+    return call_header.NAME in message.headers or message.task in registry.CHORES
 
 
 def first_waking() -> int:
@@ -57,8 +57,8 @@ def send_what_is_near() -> int:
             advance(alias, ids, until)
         sent = BATCH
         while sent == BATCH:
-            sent = send(alias, statements.claim_due, region=region, until=until, limit=BATCH)
-            count += sent
+            calls = window.read(alias, 0, BATCH, region=region, wake_at__lte=until)
+            count += (sent := intake.take(alias, region, calls).sent)
     return count
 
 

@@ -14,6 +14,8 @@ lazy from cadence_app.worker import end_hooks, inline
 class InProcessRuntime(LiveRuntime):
     """What eager mode and a timeline have in common. A subclass says how to `publish`."""
 
+    has_backlogs = False
+
     def publish_with_timeout(self, messages: Sequence[TaskMessage]) -> Rejected:
         return self.publish(messages)
 

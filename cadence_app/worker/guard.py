@@ -136,7 +136,7 @@ class Guard:
         """Drop the calls whose `overdue` passed while their start was written. Return the rest."""
         now = clock.now()
         if late := [call.id for call in self.started if call.start_by < now]:
-            background.run_now(partial(_drop_started, self.alias, self.version, late))
+            background.run_now(partial(drop_started, self.alias, self.version, late))
             return [call for call in self.started if call.start_by >= now]
         return self.started
 
@@ -160,7 +160,7 @@ def hand_back(alias: str, version: int, ids: list[str]) -> bool:
     return not ids
 
 
-def _drop_started(alias: str, version: int, ids: list[str]) -> None:
+def drop_started(alias: str, version: int, ids: list[str]) -> None:
     now = clock.now()
     with internal_connection(alias) as using:
         dropped = statements.drop_started(using, now=now, ids=ids, version=version)

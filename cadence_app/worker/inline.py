@@ -2,14 +2,11 @@
 
 from copy import deepcopy
 
-from celery.app.trace import build_tracer
-
-from cadence_app import patches
 from cadence_app.brokers.memory import Message
 from cadence_app.celeryapp import registry
 from cadence_app.worker import parent
 from cadence_app.worker.background import background
-from cadence_app.worker.tracer import GuardedTracer
+from cadence_app.worker.tracer import in_process_tracer
 
 
 def deliver(message: Message) -> None:
@@ -20,7 +17,5 @@ def deliver(message: Message) -> None:
     else:
         delivery = {"routing_key": message.routing_key, "priority": message.priority}
         request = {**message.headers, **links, "is_eager": True, "delivery_info": delivery}
-        patches.install_in_inline_worker()
-        plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
-        GuardedTracer(task, plain, eager=True)(task_id, args, kwargs, request)
+        in_process_tracer(task)(task_id, args, kwargs, request)
     background.flush()

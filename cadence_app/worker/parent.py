@@ -13,14 +13,16 @@ from celery.exceptions import TimeLimitExceeded
 from celery.worker import state
 from celery.worker.request import Request
 
-from cadence_app.celeryapp import call_header
+from cadence_app.celeryapp import call_header, registry
 from cadence_app.celeryapp.call_header import CallHeader
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import recovery
+from cadence_app.dispatch.drains import Drain
 from cadence_app.dispatch.send import reject
 from cadence_app.models import DelayedCall, State
-from cadence_app.storage import cancels, statements, transitions
+from cadence_app.models.states import Lane
+from cadence_app.storage import cancels, statements
 from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
 from cadence_app.worker import results
@@ -40,16 +42,27 @@ def header_in(headers: Any) -> CallHeader | None:
 
 
 def is_call(headers: Any) -> bool:
-    return header_in(headers) is not None
+    """Return whether the message may start calls."""
+    return header_in(headers) is not None or (headers or {}).get("task") == registry.DRAIN
 
 
-def _running_in_child(request: Request, header: CallHeader) -> list[tuple[str, int]]:
+def _alias(request: Request) -> str | None:
+    """Return the database of the calls that a request may have started, if it is Cadence's."""
+    if header := header_in(request.request_dict):
+        return header.alias
+    return Drain(*request.args).alias if request.type == registry.DRAIN else None
+
+
+def _running_in_child(request: Request, alias: str) -> list[tuple[str, int]]:
     """Return the id and version of each of the request's calls that its child has started."""
-    with internal_connection(header.alias) as using:
+    which: dict[str, Any]
+    if header := header_in(request.request_dict):
+        which = {"pk__in": header.ids(request.id, request.args), "lane": Lane.RUNNING}
+    else:  # Only the child knows which calls its slice has.
+        which = {"region__in": conf().regions, "state": State.RUNNING, "wake_at__lte": clock.LATEST}
+    with internal_connection(alias) as using:
         calls = DelayedCall.objects.using(using).filter(
-            transitions.IS_RUNNING,
-            pk__in=header.ids(request.id, request.args),
-            worker__startswith=process_prefix(request.worker_pid),
+            worker__startswith=process_prefix(request.worker_pid), **which
         )
         return [(str(pk), version) for pk, version in calls.values_list("pk", "version")]
 
@@ -62,29 +75,34 @@ def renew_children() -> None:
     with suppress(RuntimeError):
         requests = list(state.active_requests)
     for request in requests:
-        header = header_in(request.request_dict)
         slow = request.time_start and request.time_start < time.time() - heartbeat / 2
-        if header and slow and (rows := _running_in_child(request, header)):
-            with internal_connection(header.alias) as using:
-                ids, lease_end = [call_id for call_id, _ in rows], clock.now() + settings.lease
-                statements.renew(using, lease_end=lease_end, ids=ids, version=rows[0][1])
+        if slow and (alias := _alias(request)):
+            rows, lease_end = _running_in_child(request, alias), clock.now() + settings.lease
+            for version in {version for _, version in rows}:
+                with internal_connection(alias) as using:
+                    ids = [call_id for call_id, _ in rows]
+                    statements.renew(using, lease_end=lease_end, ids=ids, version=version)
     background.submit(renew_children, heartbeat)
 
 
 def child_lost(request: Request, error: BaseException) -> None:
     """Record the attempt of a child that died, or was killed at its time limit."""
-    header = header_in(request.request_dict)
-    if header is None or request.worker_pid is None:
+    alias = _alias(request)
+    if alias is None or request.worker_pid is None:
         return
     reason = results.describe(error)
     timed_out = isinstance(error, TimeLimitExceeded)
-    result = AttemptResult(State.PENDING, reason) if timed_out else recovery.worker_lost(reason)
+    result = (
+        AttemptResult(State.PENDING, reason, lost=True)
+        if timed_out
+        else recovery.worker_lost(reason)
+    )
 
     def job() -> None:
-        for call_id, version in _running_in_child(request, header):
-            end = recovery.unless_succeeded(header.alias, call_id, result)
+        for call_id, version in _running_in_child(request, alias):
+            end = recovery.unless_succeeded(alias, call_id, result)
             # Celery has already reported a task that `revoke(terminate=True)` stopped.
-            record(header.alias, call_id, version, end._replace(reported=request._already_revoked))
+            record(alias, call_id, version, end._replace(reported=request._already_revoked))
 
     # Celery reports a time limit just before it kills the child.
     background.submit(job, 0.5 if timed_out else 0)

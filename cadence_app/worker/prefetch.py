@@ -19,7 +19,7 @@ from celery.worker import state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from cadence_app.celeryapp.registry import SWEEP
+from cadence_app.celeryapp.registry import CHORES
 from cadence_app.worker.background import background
 from cadence_app.worker.guard import hand_back
 from cadence_app.worker.parent import header_in
@@ -70,7 +70,7 @@ class HeldCalls(bootsteps.StartStopStep):
     shutdown = stop
 
     def _received(self, request: Request, **_: Any) -> None:
-        if not request.eta or not (request.name == SWEEP or header_in(request.request_dict)):
+        if not request.eta or not (request.name in CHORES or header_in(request.request_dict)):
             return
         if self.fixed_limit:
             self.blocking.append(request)

@@ -8,7 +8,7 @@ from cadence_app import patches
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.storage.connection import close_internal_connections, in_worker
-from cadence_app.worker import parent, task_events
+from cadence_app.worker import drain_requests, parent, task_events
 from cadence_app.worker.background import background
 from cadence_app.worker.prefetch import HeldCalls
 from cadence_app.worker.tracer import GuardedTracer
@@ -22,6 +22,7 @@ def set_up(app: Celery) -> None:
     app.steps["consumer"].add(HeldCalls)
     signals.worker_ready.connect(_watch_children)
     signals.task_received.connect(task_events.received)
+    signals.task_received.connect(drain_requests.received)
     signals.task_unknown.connect(_return_unknown_task)
     signals.task_revoked.connect(_cancel_revoked)
     in_worker.set()

@@ -5,6 +5,7 @@ a second tracer, which also reports how the task ended.
 """
 
 import logging
+import time
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +19,7 @@ from django.db import connections
 
 from cadence_app import patches
 from cadence_app.celeryapp import call_header, payload, registry
-from cadence_app.worker import coroutines, parent, task_events
+from cadence_app.worker import coroutines, pace, parent, task_events
 from cadence_app.worker.guard import Guard
 from cadence_app.worker.run import Run, Verdict, current_run
 from cadence_app.worker.success_buffer import successes
@@ -44,7 +45,7 @@ class GuardedTracer:
 
     def __call__(self, task_id: str, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
         if not call_header.is_ours(request.get(call_header.NAME)):
-            if successes.pending:
+            if successes.pending and self.task.name != registry.DRAIN:
                 successes.flush()  # This task might take the process down with it.
             return self.plain(task_id, args, kwargs, request)
         # These are removed, or Celery would copy them to messages that the task sends itself.
@@ -67,24 +68,42 @@ class GuardedTracer:
             return _not_started()
         name = args[0] if self.task.name == registry.FORWARD else self.task.name
         run = Run(self.task, name, header.alias, guard.version, calls)
-        run.is_watched = (
-            monitored or bool(request.get("errbacks")) or _asks_for_result(self.task, request)
-        )
+        run.is_watched = monitored
         run.celery_decides |= bool(request.get("retries")) and guard.version == header.version
-        if self.batched:
-            args, kwargs = [run.batch()], {}
-            if not args[0]:
-                run.end(None)
-                return _not_started()
-        elif guard.with_payload:
+        if guard.with_payload and not self.batched:
             if guard.version != header.version:
                 request["retries"] = 0
             if self.task.name == registry.FORWARD:
                 args = [args[0], *payload.decode(calls[0].payload), args[3]]
             else:
                 args, kwargs = payload.decode(calls[0].payload)
+        began = time.perf_counter()
+        answer = self.run(run, task_id, args, kwargs, request)
+        pace.note(name, time.perf_counter() - began, 1)
+        return answer or _not_started()
+
+    def run(self, run: Run, task_id: str, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
+        """Trace calls that have started, and return Celery's answer if the task was called."""
+        run.is_watched |= bool(request.get("errbacks")) or _asks_for_result(self.task, request)
+        if self.batched:
+            args, kwargs = [run.batch()], {}
+            if not args[0]:
+                run.end(None)
+                return None
         trace = partial(self.reporting, task_id, args, kwargs, request)
-        return run.execute(trace, request, self.batched) or _not_started()
+        return run.execute(trace, request, self.batched)
+
+
+def guarded_tracer(task: Task) -> GuardedTracer:
+    """Return the tracer that the worker has built, or one for a process that is no worker."""
+    tracer = task.__trace__
+    return tracer if isinstance(tracer, GuardedTracer) else in_process_tracer(task)
+
+
+def in_process_tracer(task: Task) -> GuardedTracer:
+    patches.install_in_inline_worker()
+    plain = build_tracer(task.name, task, eager=True, propagate=True, app=task.app)
+    return GuardedTracer(task, plain, eager=True)
 
 
 def _asks_for_result(task: Task, request: dict[str, Any]) -> bool:

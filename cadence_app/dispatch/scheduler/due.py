@@ -15,7 +15,6 @@ from cadence_app.dispatch.scheduler.occurrences import advance, is_due
 from cadence_app.models import Schedule
 from cadence_app.storage import on_commit, schedule_rows
 from cadence_app.storage.connection import internal_connection
-from cadence_app.storage.statements import Claimed
 
 log = logging.getLogger("cadence_app.schedules.hooks")
 
@@ -23,11 +22,8 @@ PAGE = 50_000
 BATCH_BYTES = 4_000_000
 
 
-def arm_due(alias: str, region: int, stop: Callable[[], bool]) -> Iterator[list[Claimed]]:
-    """Arm a sweep's share of occurrences, a batch at a time.
-
-    Those that are due already are stored as claimed. They are yielded for the sweep to publish.
-    """
+def arm_due(alias: str, region: int, stop: Callable[[], bool]) -> Iterator[None]:
+    """Arm a sweep's share of occurrences, and yield after each batch for the sweep to send it."""
     sync.sync_declarations(alias, region)
     until, passed = runtime.current().horizon(clock.now()), 0
     while True:
@@ -37,11 +33,10 @@ def arm_due(alias: str, region: int, stop: Callable[[], bool]) -> Iterator[list[
         for ids in _batches(page):
             if stop():
                 return
-            batches = advance(alias, ids, until, claim=True)
+            batches = advance(alias, ids, until)
             passed += len(ids) - sum(batch.locked - batch.left for batch in batches)
-            claimed = [*batch.claimed for batch in batches]
             del batches  # Rows that were kept during the sending would bring on full collections.
-            yield claimed
+            yield
         if len(page) < PAGE:
             return
 

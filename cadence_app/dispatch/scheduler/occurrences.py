@@ -7,25 +7,24 @@ by the worker that ran it, if it is near, and otherwise by a sweep.
 import logging
 from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 from django.db import connections
 from uuid_utils import uuid7
 
 from cadence_app.core import clock, events
 from cadence_app.core.conf import conf
-from cadence_app.core.recurrence import NEVER, Interval
+from cadence_app.core.recurrence import Interval
 from cadence_app.dispatch.scheduler import sync
 from cadence_app.dispatch.scheduler.plan import CATCH_UP, DROP, SKIP, LastRun, NotRun, Plan
 from cadence_app.models import State
 from cadence_app.models.states import Lane
 from cadence_app.storage import schedule_rows, statements, transitions
 from cadence_app.storage.backends import Connection, get_backend
-from cadence_app.storage.compiled import Row, dashed
+from cadence_app.storage.compiled import Row
 from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.inserts import NewCall, new_call
 from cadence_app.storage.schedule_rows import LiveCall, ScheduleRow
-from cadence_app.storage.statements import Claimed
 
 log = logging.getLogger("cadence_app.schedules.advance")
 
@@ -39,19 +38,15 @@ LONGEST_PAUSE = 60 * clock.SECOND
 _WAITING_CALL = new_call(state=State.PENDING.value, lane=WAITING_LANE)
 _INHERITED = (*schedule_rows.CALL_COLUMNS, "key", "owner", "name", "region")
 _inherited = attrgetter(*_INHERITED)
-_claimed_columns = itemgetter(*Claimed._fields[2:])
 
 
-def advance(alias: str, ids: Sequence[str], until: int, claim: bool = False) -> list[Batch]:
-    """Arm what is due by `until`. Schedules that another transaction holds are in no batch.
-
-    With `claim`, a call that is due already is stored as claimed, and the caller must send it.
-    """
+def advance(alias: str, ids: Sequence[str], until: int) -> list[Batch]:
+    """Arm what is due by `until`. Schedules that another transaction holds are in no batch."""
     batches: list[Batch] = []
     try:
         with internal_connection(alias) as using:
             batches.extend(
-                schedule_rows.for_unlocked(connections[using], ids, partial(Batch, until, claim))
+                schedule_rows.for_unlocked(connections[using], ids, partial(Batch, until))
             )
     finally:
         for batch in batches:
@@ -67,15 +62,10 @@ def is_due(row: ScheduleRow, until: int) -> bool:
 class Batch:
     """One transaction's work, on schedules that are locked."""
 
-    def __init__(
-        self, until: int, claim: bool, connection: Connection, locked: list[ScheduleRow]
-    ) -> None:
+    def __init__(self, until: int, connection: Connection, locked: list[ScheduleRow]) -> None:
         self.connection, self.until, self.now = connection, until, clock.now()
         self.locked = len(locked)
         self.armed: list[NewCall] = []
-        self.claimed: list[Claimed] = []
-        self._claim_by = self.now if claim else clock.EARLIEST
-        self._sent = transitions.sent(self.now, conf().recovery_delay, conf().region)
         self._records: list[NewCall] = []
         self._dropped: list[Row] = []
         self._superseded: list[Row] = []
@@ -150,10 +140,6 @@ class Batch:
         last_id, now = row.last_id, self.now
         if is_free and (due := plan.take(self.until)) is not None:
             self.armed.append(new := _occurrence(row, plan, due, now))
-            if due <= self._claim_by:
-                # A claim by UPDATE would take as long again as the insert.
-                new |= self._sent
-                self.claimed.append(_claimed(new))
             last_id = new["id"]
         if plan.not_run:
             self._records += [_record(row, plan, each, now) for each in plan.not_run]
@@ -187,11 +173,6 @@ def _occurrence(row: ScheduleRow, plan: Plan, due: int, now: int) -> NewCall:
         # A pulse expires with its part of the cycle, so that not even a retry starts in another.
         new |= {"payload": payload, "size": len(payload), "expires_at": plan.due - 1}
     return new
-
-
-def _claimed(new: NewCall) -> Claimed:
-    """Return what a claim would. The plan has found the call in time, and the guard looks again."""
-    return Claimed(dashed(new["id"]), NEVER, *_claimed_columns(new))
 
 
 def _record(row: ScheduleRow, plan: Plan, not_run: NotRun, now: int) -> NewCall:

@@ -33,7 +33,7 @@ class PostgreSQL(ReturningBackend):
     def ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
 
-    def free_rows(self, table: str, where: str, limit: str | None, by: str = "wake_at") -> str:
+    def free_rows(self, table: str, where: str, limit: str | None, by: str) -> str:
         # A limit the planner cannot see makes it walk the index in order. Given a number, and
         # statistics from before a burst, it would sort every due row again for each batch.
         first = f" ORDER BY {by} LIMIT (SELECT {limit}::integer)" if limit else ""

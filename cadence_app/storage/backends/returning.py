@@ -44,7 +44,7 @@ class ReturningBackend(SqlBackend):
     count_changed: str
 
     @abstractmethod
-    def free_rows(self, table: str, where: str, limit: str | None, by: str = "wake_at") -> str:
+    def free_rows(self, table: str, where: str, limit: str | None, by: str) -> str:
         """Return a WHERE clause for the unlocked rows that match.
 
         With a limit, it takes the first rows in the order of `by`.
@@ -63,7 +63,8 @@ class ReturningBackend(SqlBackend):
         returning = sql.expressions(connection, *statement.returning)
         name, rows, limit = sql.table(connection), where.text, ("limit",) * statement.limited
         if statement.skip_locked:
-            rows = self.free_rows(name, rows, "%s" if statement.limited else None)
+            order = ", ".join(statement.order)
+            rows = self.free_rows(name, rows, "%s" if statement.limited else None, order)
         return Sql(
             f"UPDATE {name} SET {sets.text} WHERE {rows} RETURNING {returning.text}",
             sets.names + where.names + limit + returning.names,

@@ -36,7 +36,7 @@ def literal(value: Any) -> str:
         return str(value).upper()
     if isinstance(value, int):
         return str(int(value))
-    if isinstance(value, str) and value.isalpha():
+    if isinstance(value, str) and (value.isalpha() or not value):
         return f"'{value}'"
     raise TypeError(f"{value!r} must be passed to the statement as a parameter.")
 

@@ -22,7 +22,7 @@ class SQLite(ReturningBackend):
     def ids(self, ids: Sequence[str]) -> str:
         return sql.as_json(ids).replace("-", "")
 
-    def free_rows(self, table: str, where: str, limit: str | None, by: str = "wake_at") -> str:
+    def free_rows(self, table: str, where: str, limit: str | None, by: str) -> str:
         if not limit:
             return where
         return f"rowid IN (SELECT rowid FROM {table} WHERE {where} ORDER BY {by} LIMIT {limit})"

@@ -80,7 +80,8 @@ class MongoDB(FindThenUpdateBackend):
         self, connection: Any, statement: Update, values: Values, skip: int, limit: int
     ) -> list[str]:
         where = statement.compiled(connection).where(values)
-        page = {"sort": [("wake_at", 1)], "skip": skip, "limit": limit} if limit else {}
+        order = [(name, 1) for name in statement.order]
+        page = {"sort": order, "skip": skip, "limit": limit} if limit else {}
         return read(connection, "_id", where, **page)
 
     def change(

@@ -57,7 +57,7 @@ def steps_of(connection: Connection, statement: Update) -> Steps:
     where = sql.condition(connection, change)
     find = f"SELECT _id FROM {name} WHERE {_named(where)}"
     if statement.limited:
-        find += " ORDER BY wake_at LIMIT %(limit)s OFFSET %(skip)s"
+        find += f" ORDER BY {', '.join(statement.order)} LIMIT %(limit)s OFFSET %(skip)s"
     chosen = change if "ids" in where.names else change.only(Among(Param("ids")))
     columns = _returning_sql(connection, change, statement.returning)
     lock = f"SELECT _id, {columns} FROM {name} {BY_ID}"

@@ -1,0 +1,148 @@
+"""Decides which calls a queue has room for as messages. The others stay in the table."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from django.db.models import Sum
+
+from cadence_app import runtime
+from cadence_app.celeryapp import registry
+from cadence_app.core import clock
+from cadence_app.core.conf import conf
+from cadence_app.models import DelayedCall, State
+from cadence_app.models.fields import as_microseconds
+from cadence_app.storage import transitions
+from cadence_app.storage.connection import internal_connection
+
+#: A queue holds this many messages that are due already, and as many for each `MOMENT` to come.
+MESSAGES = 100
+MOMENT = 50_000
+#: The most bytes of arguments that a queue holds, counting those over `SMALL` each.
+BYTES, SMALL = 8_000_000, 1000
+#: However large its batches, so many calls of a batched target count as one message.
+BATCHED = 10
+#: The moment of every call that is due already.
+DUE = 0
+
+
+class Pending(NamedTuple):
+    """What is read of a call to decide how it reaches a worker."""
+
+    id: Any
+    wake_at: int
+    start_by: int
+    size: int
+    queue: str
+    task: str
+    options: str | None
+    remote: bool
+    version: int
+    attempt: int
+    max_attempts: int
+    lane: int
+
+
+COLUMNS = ("pk", as_microseconds("wake_at"), transitions.start_by(), *Pending._fields[3:])
+
+
+def read(alias: str, first: int, last: int, *conditions: Any, **lookups: Any) -> list[Pending]:
+    """Return a page of pending calls, in the order in which they wake."""
+    with internal_connection(alias) as using:
+        calls = DelayedCall.objects.using(using).filter(*conditions, state=State.PENDING, **lookups)
+        rows: Any = calls.order_by("wake_at").values_list(*COLUMNS)
+        return list(map(Pending._make, rows[first:last]))
+
+
+def read_ids(alias: str, ids: Sequence[str], region: int, until: int) -> list[Pending]:
+    """Return those that are pending in the region. Only the ids are asked for, so their index serves."""
+    with internal_connection(alias) as using:
+        rows: Any = DelayedCall.objects.using(using).filter(pk__in=ids)
+        found = list(rows.values_list(*COLUMNS, "state", "region", as_microseconds("due_at")))
+    return [
+        Pending(*row)
+        for *row, state, rank, due in found
+        if state == State.PENDING and rank == region and due <= until
+    ]
+
+
+def split(alias: str, calls: Sequence[Pending], now: int) -> tuple[list[Pending], list[Pending]]:
+    """Return the calls that fit, and the others.
+
+    The calls of one task, queue and moment all fit or none does, and the fewest go first. So a
+    crowd leaves the room to others.
+    """
+    if not (calls and runtime.current().has_backlogs):
+        return list(calls), []
+    groups: dict[str, dict[tuple[int, str], list[Pending]]] = defaultdict(lambda: defaultdict(list))
+    for call in calls:
+        groups[call.queue][_moment(call.wake_at, now), call.task].append(call)
+    fit: list[Pending] = []
+    left: list[Pending] = []
+    for queue, by_moment in groups.items():
+        window = Window(alias, queue, now, max(by_moment)[0])
+        for (moment, task), some in sorted(by_moment.items(), key=lambda g: (g[0][0], len(g[1]))):
+            (fit if window.admit(moment, task, some) else left).extend(some)
+    return fit, left
+
+
+def _moment(due: int, now: int) -> int:
+    return DUE if due <= now else due // MOMENT
+
+
+def _weight(task: str) -> float:
+    return 1 / min(registry.batch_size(registry.find(registry.current_name(task))) or 1, BATCHED)
+
+
+class Window:
+    """What one queue holds, up to the `last` moment. It is read only once it matters."""
+
+    def __init__(self, alias: str, queue: str, now: int, last: int) -> None:
+        self.alias, self.queue, self.now, self.last = alias, queue, now, last
+        self._messages: defaultdict[int, float] | None = None
+        self._bytes: int | None = None
+
+    def admit(self, moment: int, task: str, calls: list[Pending]) -> bool:
+        weight = len(calls) * _weight(task)
+        if weight > MESSAGES or max(self.held(moment) + weight, self.held(DUE)) > MESSAGES:
+            return False
+        if size := sum(call.size for call in calls if call.size > SMALL):
+            held = self._held_bytes()
+            if held + size > BYTES and (held or len(calls) > 1):
+                return False
+            self._bytes = held + size
+        self._held()[moment] += weight
+        return True
+
+    def held(self, moment: int) -> float:
+        return self._held()[moment]
+
+    def is_full_of(self, task: str) -> bool:
+        most = int(MESSAGES / _weight(task))
+        with internal_connection(self.alias) as using:
+            late = self._sent(using, self.now + conf().recovery_delay).filter(task=task)
+            return bool(late.order_by("wake_at").values("pk")[most - 1 : most])
+
+    def _sent(self, using: str, until: int) -> Any:
+        return DelayedCall.objects.using(using).filter(
+            region=conf().region, state=State.SENT, wake_at__lte=until, queue=self.queue
+        )
+
+    def _held(self) -> defaultdict[int, float]:
+        if self._messages is None:
+            until = max(self.now, (self.last + 1) * MOMENT) + conf().recovery_delay
+            most = MESSAGES * BATCHED * 2 + (conf().max_ahead if self.last else 0)
+            with internal_connection(self.alias) as using:
+                rows = self._sent(using, until).order_by("wake_at")
+                found = list(rows.values_list(as_microseconds("due_at"), "task")[:most])
+            self._messages = defaultdict(float)
+            for (moment, task), n in Counter((_moment(d, self.now), t) for d, t in found).items():
+                self._messages[moment] += n * _weight(task)
+        return self._messages
+
+    def _held_bytes(self) -> int:
+        if self._bytes is None:
+            with internal_connection(self.alias) as using:
+                large = self._sent(using, clock.LATEST).filter(size__gt=SMALL)
+                self._bytes = large.aggregate(total=Sum("size"))["total"] or 0
+        return self._bytes

@@ -1,0 +1,92 @@
+"""Where the calls of a backlog wait.
+
+A queued call lies on a shelf, with the others of its region, queue, priority and task. The shelf is
+a number made of those, in that order, so one seek in the index `cadence_backlog` finds a queue's
+next shelf. On a shelf the calls lie by turn and then by due time, so one range is the next slice.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from cadence_app.models import DelayedCall, State
+
+#: The widths in bits, from the lowest. The lowest bit of a task's is set if it cannot be sliced.
+TASK_BITS, RANK_BITS, LINE_BITS = 25, 8, 30
+LAST = 2**63 - 1
+
+
+class Shelf(NamedTuple):
+    """A shelf that has calls, as its first call describes it."""
+
+    number: int
+    region: int
+    queue: str
+    task: str
+    turn: str
+
+    @property
+    def rank(self) -> int:
+        """Return its place among the priorities. The lowest goes first."""
+        return self.number >> TASK_BITS & (2**RANK_BITS - 1)
+
+    @property
+    def needs_messages(self) -> bool:
+        return bool(self.number & 1)
+
+
+def number(region: int, queue: str, rank: int, task: str, *, needs_messages: bool) -> int:
+    digest = crc32(task.encode()) % 2**TASK_BITS & ~1 | needs_messages
+    return _line(region, queue) | rank << TASK_BITS | digest
+
+
+def _line(region: int, queue: str) -> int:
+    """Return the lowest shelf that a queue can have."""
+    return crc32(f"{region} {queue}".encode()) % 2**LINE_BITS << (TASK_BITS + RANK_BITS)
+
+
+def _last(shelf: int, bits: int) -> int:
+    return shelf | (2**bits - 1)
+
+
+def first(using: str, low: int, high: int, **where: Any) -> Shelf | None:
+    calls = DelayedCall.objects.using(using).filter(
+        shelf__gte=low, shelf__lte=high, turn__gte="", state=State.QUEUED, **where
+    )
+    rows: Any = calls.order_by("shelf", "turn", "due_at").values_list("shelf", *Shelf._fields[1:])
+    return next(map(Shelf._make, rows[:1]), None)
+
+
+def _walk(using: str, low: int, high: int, bits: int = 0, **where: Any) -> Iterator[Shelf]:
+    """Yield each shelf in a range, or the first of those that differ only in the lowest bits."""
+    while low <= high and (found := first(using, low, high, **where)):
+        yield found
+        low = _last(found.number, bits) + 1
+
+
+def first_of_each_queue(using: str) -> list[Shelf]:
+    return list(_walk(using, 0, LAST, TASK_BITS + RANK_BITS))
+
+
+def every(using: str) -> list[Shelf]:
+    return list(_walk(using, 0, LAST))
+
+
+def next_in_turn(
+    using: str, region: int, queue: str, served: dict[int, int], passed: set[int]
+) -> Shelf | None:
+    """Return the shelf of a queue's highest priority whose turn it is, other than those `passed`.
+
+    `served` has the shelf that was last served in each rank.
+    """
+    low = _line(region, queue)
+    high = _last(low, TASK_BITS + RANK_BITS)
+    for head in _walk(using, low, high, TASK_BITS, queue=queue):
+        end = _last(head.number, TASK_BITS)
+        last = served.get(head.rank, -1)
+        later = _walk(using, last + 1, end, queue=queue) if last >= head.number else ()
+        for shelves in (later, [head], _walk(using, head.number + 1, end, queue=queue)):
+            for shelf in shelves:
+                if shelf.number not in passed:
+                    return shelf
+    return None

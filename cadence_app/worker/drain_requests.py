@@ -1,0 +1,79 @@
+"""What a worker's main process does with a drain message, before a child has it.
+
+It writes into the request what only it knows. And as it may fetch the message while all its
+children are busy, it sends one that has had to wait on, for another worker to take.
+"""
+
+import logging
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+from celery import signals
+from celery.worker import state
+from celery.worker.request import Request
+
+from cadence_app.celeryapp import registry
+from cadence_app.celeryapp.message import BrokerDown
+from cadence_app.dispatch import drains
+from cadence_app.dispatch.drains import Drain
+from cadence_app.worker.background import background
+
+log = logging.getLogger(__name__)
+
+KEY = "cadence_drain"
+HOLD_SECONDS = 0.25
+#: Ids are checked one by one only while a worker remembers no more revoked ones than this.
+MOST_REVOKED = 2000
+
+
+class Notes(NamedTuple):
+    #: When the main process received the message. After `HOLD_SECONDS` it has sent it on.
+    received: float
+    #: True if the main process has work to do for every call, so that each needs its own message.
+    needs_messages: bool = False
+    #: The tasks that have a rate limit, which may have been set while the worker ran.
+    limited: tuple[str, ...] = ()
+
+
+def notes_in(request: Any) -> Notes:
+    given = request.get(KEY)
+    return Notes(*given) if given else Notes(time.time())
+
+
+def received(sender: Any, request: Request, **_: Any) -> None:
+    if request.type != registry.DRAIN:
+        return
+    since = max(time.time(), request.eta.timestamp() if request.eta else 0)
+    limited = tuple(name for name, bucket in sender.task_buckets.items() if bucket)
+    request.request_dict[KEY] = tuple(Notes(since, _needs_messages(sender), limited))
+    until = since + HOLD_SECONDS
+    background.submit(partial(_send_on_if_held, request, until), until - time.time())
+
+
+def _needs_messages(consumer: Any) -> bool:
+    events = consumer.event_dispatcher
+    return bool(
+        (events and events.enabled and (not events.groups or "task" in events.groups))
+        or consumer.app.conf.task_send_sent_event
+        or consumer.controller.max_tasks_per_child
+        or state.revoked_stamps
+        or _may_have_revoked_a_call()
+        or any(
+            not getattr(receiver, "__module__", "").startswith("cadence_app.")
+            for receiver in signals.task_received._live_receivers(consumer)
+        )
+    )
+
+
+def _may_have_revoked_a_call() -> bool:
+    """A call's id is a UUID of version 7, and Celery's own are of version 4."""
+    return len(state.revoked) > MOST_REVOKED or any(str(pk)[14:15] == "7" for pk in state.revoked)
+
+
+def _send_on_if_held(request: Request, until: float) -> None:
+    if request.time_start is None or request.time_start > until:
+        try:
+            drains.publish([Drain(*request.args)])
+        except BrokerDown as error:
+            log.warning("A backlog waits for the next sweep: %s", error)

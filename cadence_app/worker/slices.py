@@ -1,0 +1,185 @@
+"""Runs calls that one statement has started, one after another, through Celery's tracer."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from billiard.common import terminate_handler_fired
+from celery import Task
+from django.db import OperationalError, connections
+from uuid_utils import uuid7
+
+from cadence_app.celeryapp import payload, registry
+from cadence_app.celeryapp.message import BrokerDown
+from cadence_app.core import clock
+from cadence_app.dispatch import drains, recovery
+from cadence_app.dispatch.composer import BATCH_BYTES
+from cadence_app.dispatch.drains import Drain
+from cadence_app.models import DelayedCall
+from cadence_app.models.states import Lane
+from cadence_app.storage import statements, transitions
+from cadence_app.storage.backends import get_backend
+from cadence_app.storage.connection import internal_connection
+from cadence_app.storage.shelves import Shelf
+from cadence_app.storage.statements import InSlice, Started
+from cadence_app.worker import pace
+from cadence_app.worker.background import background
+from cadence_app.worker.failures import record
+from cadence_app.worker.guard import drop_started
+from cadence_app.worker.leases import Lease, leases
+from cadence_app.worker.run import Run
+from cadence_app.worker.slice_requests import Requests
+from cadence_app.worker.tracer import guarded_tracer
+
+#: What has not begun after this long goes back to its shelf.
+OVERRUN_SECONDS = 0.08
+_STARTED = len(Started._fields)
+
+#: The calls of one run of the target, with their version and options.
+type Step = tuple[list[Started], int, str | None]
+
+
+class Slice:
+    def __init__(self, drain: Drain, shelf: Shelf, task: Task, rows: Sequence[Any]) -> None:
+        self.drain, self.alias, self.shelf, self.task = drain, drain.alias, shelf, task
+        self.batched = bool(registry.batch_size(task))
+        calls = [(Started._make(row[:_STARTED]), InSlice._make(row[_STARTED:])) for row in rows]
+        calls.sort(key=lambda call: (call[0].due_at, call[0].id))
+        #: Each is taken by one thread: the slice's own to run it, or the other to put it back.
+        self.steps: deque[Step] = deque(
+            _batches(calls) if self.batched else (([c], s.version, s.options) for c, s in calls)
+        )
+        self.current: Step | None = None
+
+    def run(self, hostname: str | None, first: Callable[[], object]) -> None:
+        """Call `first`, and then the task for each step that is not put back meanwhile."""
+        held = _leases(self.alias, self.steps)
+        for lease in held:
+            leases.hold(lease)
+        requests, count = Requests(self.task, self.shelf.queue, hostname), 0
+        background.submit(self._overrun, OVERRUN_SECONDS)
+        try:
+            first()
+            began = time.perf_counter()
+            while time.perf_counter() < began + OVERRUN_SECONDS and (step := self._pop()):
+                self.current, count = step, count + 1
+                self._run(step, requests)
+            if count:
+                pace.note(self.task.name, time.perf_counter() - began, count)
+        finally:
+            self.current = None
+            # A child told to stop has 0.1 s to live, and its parent records what it held.
+            if not terminate_handler_fired():
+                self._put_back()
+            for lease in held:
+                leases.release(lease)
+
+    def _pop(self) -> Step | None:
+        try:
+            return self.steps.popleft()
+        except IndexError:
+            return None
+
+    def _run(self, step: Step, requests: Requests) -> None:
+        calls, version, options = step
+        if any(call.payload is None for call in calls):
+            calls = self._with_payloads(step)
+        now = clock.now()
+        if late := [call.id for call in calls if call.start_by < now]:
+            background.run_now(partial(drop_started, self.alias, version, late))
+            calls = [call for call in calls if call.start_by >= now]
+        if not calls:
+            return
+        run = Run(self.task, self.task.name, self.alias, version, calls)
+        try:
+            if self.batched:
+                request = requests.make(str(uuid7()), options, [[c.id for c in calls]], {})
+                request["ignore_result"] = True
+            else:
+                request = requests.make(calls[0].id, options, *payload.decode(calls[0].payload))
+        except Exception as error:
+            run.celery_decides = False  # The task has not run, so its policy does not apply.
+            run.end(error)
+        else:
+            tracer = guarded_tracer(self.task)
+            tracer.run(run, request["id"], request["args"], request["kwargs"], request)
+
+    def _with_payloads(self, step: Step) -> list[Started]:
+        """Read the large arguments that the start left out. A batch takes what fits of them."""
+        calls, version, options = step
+        found, size = [], 0
+        for place, call in enumerate(calls):
+            if size > BATCH_BYTES:
+                self.steps.appendleft((calls[place:], version, options))
+                self.current = calls[:place], version, options
+                break
+            try:
+                found.append(call if call.payload else call._replace(payload=self._payload(call)))
+            except BaseException:
+                self.steps.appendleft(step)
+                raise
+            size += len(found[-1].payload or "")
+        return [call for call in found if call.payload]
+
+    def _payload(self, call: Started) -> str | None:
+        with internal_connection(self.alias) as using:
+            row = DelayedCall.objects.using(using).filter(pk=call.id)
+            return row.values_list("payload", flat=True).first()
+
+    def _overrun(self) -> None:
+        self._put_back()
+        if step := self.current:
+            with internal_connection(self.alias) as using:
+                statements.begun(using, ids=[call.id for call in step[0]], version=step[1])
+
+    def _put_back(self) -> None:
+        if not (steps := list(iter(self._pop, None))):
+            return
+        slots = [call.slot for calls, _, _ in steps for call in calls if call.slot]
+        for lease in _leases(self.alias, steps):
+            leases.hold(lease)
+            background.run_now(partial(self._shelve, lease, slots))
+
+    def _shelve(self, lease: Lease, slots: list[str]) -> None:
+        """Undo the start of calls, and have other children take them. An error repeats this."""
+        alias, version, ids = lease
+        where = {"shelf": self.shelf.number, "region": self.shelf.region}
+        with internal_connection(alias) as using:
+            backend = get_backend(connection := connections[using])
+            with backend.nowait(connection):
+                if slots:
+                    backend.hold_keys(connection, slots, wait=False)
+                statements.put_back(using, ids=ids, version=version, **where)
+            calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=version)
+            left = list(calls.filter(transitions.IS_RUNNING).values_list("pk", "slot"))
+            keys = DelayedCall.objects.using(using).filter(lane=Lane.WAITING)
+            taken = set(
+                keys.filter(slot__in=[s for _, s in left if s]).values_list("slot", flat=True)
+            )
+        slow = self.drain._replace(generation=clock.now(), slow=self.task.name, resting=False)
+        with suppress(BrokerDown):  # The next sweep sends others.
+            drains.publish(slow.all())
+        for pk, slot in left:
+            if slot in taken:  # A newer call waits under its key.
+                record(alias, str(pk), version, recovery.worker_lost("It was put back."))
+        if any(slot not in taken for _, slot in left):
+            raise OperationalError("A transaction holds a call that is to be put back.")
+        leases.release(lease)
+
+
+def _batches(calls: list[tuple[Started, InSlice]]) -> list[Step]:
+    alike: dict[tuple[Any, ...], list[Started]] = defaultdict(list)
+    for call, about in calls:
+        alike[about.version, about.options, call.context].append(call)
+    return [(batch, version, options) for (version, options, _), batch in alike.items()]
+
+
+def _leases(alias: str, steps: Sequence[Step]) -> list[Lease]:
+    ids: dict[int, list[str]] = defaultdict(list)
+    for calls, version, _ in steps:
+        ids[version] += map(attrgetter("id"), calls)
+    return [Lease(alias, version, tuple(some)) for version, some in ids.items()]
