@@ -82,6 +82,7 @@ def test_only_the_last_lost_attempt_is_a_failure(deploy, redis, app, events):
     worker.kill()
 
     assert isinstance(outcome(app, lost), WorkerLostError)
+    site.worker()
     wait_for(lambda: len(hooks(site, "lost")) >= 2 and "failed" in events(lost), "the hooks")
     assert {start.detail for start in site.record.starts()} == {"PENDING"}
     assert {

@@ -154,7 +154,7 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
             actions["old"] = lambda _: caller.enter_context(transaction)
             arm(act.s("old"), NOW, key="k")
             committing.run_due()
-        with mock.patch.object(background, "catch_up"), mock.patch.object(successes, "flush"):
+        with mock.patch.object(background, "flush"), mock.patch.object(successes, "flush"):
             committing.deliver(committing.messages[0])
         background.flush()
         committing.run_due()
