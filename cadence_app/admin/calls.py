@@ -16,6 +16,7 @@ from cadence_app.admin.display import badge, code, duration, link, relative_time
 from cadence_app.admin.links import Links
 from cadence_app.admin.overview import Overview
 from cadence_app.models import DelayedCall, Schedule
+from cadence_app.models.states import WAITING_STATES
 
 
 @admin.register(DelayedCall)
@@ -34,9 +35,7 @@ class DelayedCallAdmin(CadenceAdmin):
     @admin.display(description="state")
     def badge(self, row: Any) -> str:
         notes = (
-            [f"attempt {row.attempt + 1}"]
-            if row.attempt and row.state in query_plans.WAITING_STATES
-            else []
+            [f"attempt {row.attempt + 1}"] if row.attempt and row.state in WAITING_STATES else []
         )
         notes += ["late"] if call_timeline.is_late(row) else []
         notes += [relative_time(row.finished_at)] if row.finished_at else []

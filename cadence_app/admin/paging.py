@@ -8,6 +8,8 @@ from django.core.paginator import Paginator
 from django.db.models import Case, Q, QuerySet, When
 from django.utils.functional import cached_property
 
+from cadence_app.models.fields import as_microseconds
+
 type Rows = QuerySet[Any]
 
 #: One query counts or looks through at most this many rows, unless the user asks for more.

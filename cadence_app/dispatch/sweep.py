@@ -171,14 +171,19 @@ class Sweep:
             page = window.read(self.alias, locked, locked + BATCH, region=region, wake_at__lte=by)
             taken = self._take(region, page)
             locked += max(0, len(page) - taken.sent - taken.shelved)
-            if len(page) < BATCH:
+            # Under eager mode, a call that was sent has run, and may have armed the next.
+            if len(page) < BATCH and not taken.sent:
                 return
-            if taken.shelved and self.in_parts:
+            if len(page) == BATCH and taken.shelved and self.in_parts:
                 self.has_more = True
                 return
             if clock.now() > self.recorded_at + self.conf.discreteness:
                 self._record_sweep()
-            if taken.shelved and clock.now() > looked_ahead + self.conf.discreteness:
+            if (
+                len(page) == BATCH
+                and taken.shelved
+                and clock.now() > looked_ahead + self.conf.discreteness
+            ):
                 looked_ahead = clock.now()
                 self._send_ahead(region, by)
 

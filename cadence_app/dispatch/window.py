@@ -55,7 +55,7 @@ def read(alias: str, first: int, last: int, *conditions: Any, **lookups: Any) ->
 
 
 def read_ids(alias: str, ids: Sequence[str], region: int, until: int) -> list[Pending]:
-    """Return those that are pending in the region. Only the ids are asked for, so their index serves."""
+    """Return those that are pending in the region. The query has only ids, to use their index."""
     with internal_connection(alias) as using:
         rows: Any = DelayedCall.objects.using(using).filter(pk__in=ids)
         found = list(rows.values_list(*COLUMNS, "state", "region", as_microseconds("due_at")))

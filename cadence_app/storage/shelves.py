@@ -28,7 +28,7 @@ class Shelf(NamedTuple):
     @property
     def rank(self) -> int:
         """Return its place among the priorities. The lowest goes first."""
-        return self.number >> TASK_BITS & (2**RANK_BITS - 1)
+        return self.number >> TASK_BITS & ((1 << RANK_BITS) - 1)
 
     @property
     def needs_messages(self) -> bool:
@@ -36,17 +36,17 @@ class Shelf(NamedTuple):
 
 
 def number(region: int, queue: str, rank: int, task: str, *, needs_messages: bool) -> int:
-    digest = crc32(task.encode()) % 2**TASK_BITS & ~1 | needs_messages
+    digest = crc32(task.encode()) % (1 << TASK_BITS) & ~1 | needs_messages
     return _line(region, queue) | rank << TASK_BITS | digest
 
 
 def _line(region: int, queue: str) -> int:
     """Return the lowest shelf that a queue can have."""
-    return crc32(f"{region} {queue}".encode()) % 2**LINE_BITS << (TASK_BITS + RANK_BITS)
+    return crc32(f"{region} {queue}".encode()) % (1 << LINE_BITS) << (TASK_BITS + RANK_BITS)
 
 
 def _last(shelf: int, bits: int) -> int:
-    return shelf | (2**bits - 1)
+    return shelf | ((1 << bits) - 1)
 
 
 def first(using: str, low: int, high: int, **where: Any) -> Shelf | None:

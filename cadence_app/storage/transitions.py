@@ -300,13 +300,13 @@ def _running(now: Any, lease_end: Any, worker: Any, shared: Any) -> dict[str, An
 
 
 def start_slice(where: Q, now: Any, lease_end: Any, worker: Any, shared: Any, home: Any) -> Change:
-    """Start calls of a shelf. Late ones are taken too, to be dropped, or they would be in the way."""
+    """Start calls of a shelf. Late ones are taken too, and dropped, to be out of the way."""
     columns = _running(now, lease_end, worker, shared) | {"sliced": True, "region": home}
     return Change(where, columns, free_lane=Lane.RUNNING)
 
 
 def begun() -> Change:
-    """Record that a slice's call is in its task, so that it is retried as any other if it is lost."""
+    """Record that a slice's call is in its task, so that `overdue` bounds no retry."""
     return Change(IS_RUNNING, {"sliced": None})
 
 

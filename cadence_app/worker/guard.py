@@ -6,19 +6,19 @@ from functools import partial
 from typing import Any
 
 from django.db import Error
-from django.db.models import QuerySet
 
 from cadence_app.celeryapp import call_header
 from cadence_app.celeryapp.call_header import CallHeader
 from cadence_app.core import clock, events
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import follow_up, immediate, recovery
+from cadence_app.dispatch import follow_up, recovery
 from cadence_app.models import DelayedCall
 from cadence_app.storage import statements, transitions
 from cadence_app.storage.connection import in_worker, internal_connection
 from cadence_app.storage.statements import Started
 from cadence_app.worker.background import background
 from cadence_app.worker.leases import leases
+from cadence_app.worker.returns import returns
 from cadence_app.worker.success_buffer import successes
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,8 @@ class Guard:
 
     def _admit(self) -> None:
         ids = self.ids
-        for pause in (*PAUSES, None):
+        # If a transaction holds other calls already, it is likely to hold these for as long.
+        for pause in (0, None) if returns.are_stuck else (*PAUSES, None):
             self._start(ids)
             if len(self.started) == len(self.ids) or not (ids := self._drop_late()):
                 return
@@ -90,7 +91,10 @@ class Guard:
         """Drop the calls that are too late, and return those that should yet start."""
         now, late, again = clock.now(), [], []
         with internal_connection(self.alias) as using:
-            rows = _waiting(using, self._unstarted()).values(
+            waiting = DelayedCall.objects.using(using).filter(
+                transitions.IS_WAITING, pk__in=self._unstarted()
+            )
+            rows = waiting.values(
                 *("id", "version", "due_at", "max_wait", "attempt", "task", "queue", "options"),
                 *("slot", "region", "schedule_id"),
                 start_by=transitions.start_by(),
@@ -130,7 +134,7 @@ class Guard:
         return True
 
     def _hand_back(self, ids: list[str]) -> None:
-        background.submit(partial(hand_back, self.alias, self.version, ids))
+        returns.add(self.alias, self.version, ids)
 
     def _still_in_time(self) -> list[Started]:
         """Drop the calls whose `overdue` passed while their start was written. Return the rest."""
@@ -139,25 +143,6 @@ class Guard:
             background.run_now(partial(drop_started, self.alias, self.version, late))
             return [call for call in self.started if call.start_by >= now]
         return self.started
-
-
-def _waiting(using: str, ids: list[str]) -> QuerySet[DelayedCall]:
-    return DelayedCall.objects.using(using).filter(transitions.IS_WAITING, pk__in=ids)
-
-
-def hand_back(alias: str, version: int, ids: list[str]) -> bool:
-    """Have the calls sent again, using no attempt, and remove them from `ids`.
-
-    Return False while a transaction holds any of them.
-    """
-    with internal_connection(alias) as using:
-        still = _waiting(using, ids).filter(version=version).values_list("pk", flat=True)
-        waiting = set(map(str, still))
-        released = [row[0] for row in statements.release(using, ids=list(waiting))]
-    ids[:] = waiting.difference(released)
-    if released:
-        immediate.send_if_near(alias, clock.now(), released)
-    return not ids
 
 
 def drop_started(alias: str, version: int, ids: list[str]) -> None:

@@ -3,14 +3,14 @@
 Celery raises a worker's prefetch limit for each message with an ETA. On quorum queues, and on any
 queue of RabbitMQ 4, a running consumer's limit cannot change, so a few calls due in ten seconds
 would stop all other work. There such a message is acknowledged when it arrives: the row is what
-keeps the call. The broker will not deliver it again, so a worker that stops hands the call back.
-It does so on SQS too, which would keep the message hidden for a while.
+keeps the call.
+
+On any broker, a worker that stops hands back the calls that it holds. The broker would not deliver
+them again until the worker's last task had ended, or a message's time to stay hidden had.
 """
 
 import time
 from collections import defaultdict, deque
-from functools import partial
-from itertools import batched
 from math import inf
 from typing import Any
 
@@ -20,13 +20,11 @@ from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from cadence_app.celeryapp.registry import CHORES
-from cadence_app.worker.background import background
-from cadence_app.worker.guard import hand_back
 from cadence_app.worker.parent import header_in
+from cadence_app.worker.returns import returns
 
 LOOK_AGAIN_SECONDS = 0.02
 FORGET_EVERY_SECONDS = 1.0
-HAND_BACK_AT_ONCE = 500
 
 
 class HeldCalls(bootsteps.StartStopStep):
@@ -35,9 +33,9 @@ class HeldCalls(bootsteps.StartStopStep):
     def __init__(self, consumer: Consumer, **options: Any) -> None:
         super().__init__(consumer, **options)
         self.consumer = consumer
-        #: The requests, until they start, that the broker would not deliver again at once.
+        #: The requests of calls, until they start.
         self.held: deque[Request] = deque()
-        #: The requests that take up a prefetch slot.
+        #: Those that wait for their time in a prefetch slot, and are not among the others yet.
         self.blocking: deque[Request] = deque()
         self.timers: dict[str, Any] = {}
 
@@ -45,34 +43,31 @@ class HeldCalls(bootsteps.StartStopStep):
         driver = consumer.connection.transport.driver_type
         limited = bool(consumer.initial_prefetch_count)
         self.fixed_limit = driver == "amqp" and limited and not consumer.qos_global
-        if self.fixed_limit or driver == "sqs":
-            signals.task_received.connect(self._received)
-            self.timers["forget"] = consumer.timer.call_repeatedly(
-                FORGET_EVERY_SECONDS, self._forget_started
-            )
+        signals.task_received.connect(self._received)
+        self.timers["forget"] = consumer.timer.call_repeatedly(
+            FORGET_EVERY_SECONDS, self._forget_started
+        )
 
     def stop(self, consumer: Consumer) -> None:
         """Hand back the held calls, which Celery drops at shutdown or on a lost connection."""
         signals.task_received.disconnect(self._received)
         while self.timers:
             self.timers.popitem()[1].cancel()
-        self._forget_started()
         calls: dict[tuple[str, int], list[str]] = defaultdict(list)
-        for request in self.held:
+        for request in filter(_is_unstarted, (*self.held, *self.blocking)):
             if header := header_in(request.request_dict):
                 calls[header.alias, header.version] += header.ids(request.id, request.args)
         self.held.clear()
         self.blocking.clear()
         for (alias, version), ids in calls.items():
-            for some in batched(ids, HAND_BACK_AT_ONCE):
-                background.submit(partial(hand_back, alias, version, list(some)), 0)
+            returns.add(alias, version, ids, wait=0)
 
     shutdown = stop
 
     def _received(self, request: Request, **_: Any) -> None:
-        if not request.eta or not (request.name in CHORES or header_in(request.request_dict)):
+        if not (request.type in CHORES or header_in(request.request_dict)):
             return
-        if self.fixed_limit:
+        if self.fixed_limit and request.eta:
             self.blocking.append(request)
             # This is an upper bound on the held messages that are due, and avoids walking them.
             self._free_slots(len(state.reserved_requests) - len(state.active_requests))
@@ -91,7 +86,7 @@ class HeldCalls(bootsteps.StartStopStep):
             # A call that is due waits in a slot, as any task does.
             if request.eta.timestamp() > time.time():
                 request.acknowledge()
-                self.held.append(request)
+            self.held.append(request)
         if self.blocking and "look" not in self.timers:
             self.timers["look"] = self.consumer.timer.call_after(LOOK_AGAIN_SECONDS, self._look)
 
@@ -101,4 +96,8 @@ class HeldCalls(bootsteps.StartStopStep):
         self._free_slots(sum(request in state.reserved_requests for request in self.held))
 
     def _forget_started(self) -> None:
-        self.held = deque(r for r in self.held if not (r.time_start or r._already_revoked))
+        self.held = deque(filter(_is_unstarted, self.held))
+
+
+def _is_unstarted(request: Request) -> bool:
+    return not (request.time_start or request._already_revoked)

@@ -86,7 +86,7 @@ class Slice:
 
     def _run(self, step: Step, requests: Requests) -> None:
         calls, version, options = step
-        if any(call.payload is None for call in calls):
+        if self.batched or calls[0].payload is None:
             calls = self._with_payloads(step)
         now = clock.now()
         if late := [call.id for call in calls if call.start_by < now]:

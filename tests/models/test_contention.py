@@ -13,6 +13,7 @@ from django.db import DatabaseError, connection
 from cadence_app import Delay, cancel, delay_many, reschedule
 from cadence_app.calls import keys
 from cadence_app.core import clock
+from cadence_app.dispatch import window
 from cadence_app.dispatch.prune import prune
 from cadence_app.models import DelayedCall, State
 from cadence_app.storage import statements
@@ -65,8 +66,9 @@ def worker(seed, finished):
     chance, starts, name = random.Random(seed), [], {"worker": "w", "shared": False}
     now = clock.now() + 3600 * clock.SECOND
     while not finished.is_set():
-        due = {"now": now, "recovery_delay": 1, "home": 0, "region": 0, "until": now, "limit": 3}
-        for call_id, _, version, *_ in statements.claim_due("default", **due):
+        due = {"now": now, "recovery_delay": 1, "home": 0, "region": 0, "until": now}
+        ids = [call.id.hex for call in window.read("default", 0, 3, region=0, wake_at__lte=now)]
+        for call_id, _, version, *_ in statements.claim_ids("default", ids=ids, **due):
             call = {"ids": [call_id], "version": version, "now": now}
             if not statements.start("default", lease_end=now, **call, **name):
                 statements.release("default", ids=[call_id])

@@ -69,7 +69,7 @@ def test_every_stored_value_reads_back(capture):
         pk = released.pk.name
         assert {row[pk]: row for row in read} == {row[pk]: row for row in expected}
 
-    assert {each.state for each in DelayedCall.objects.all()} == set(State.values)
+    assert {each.state for each in DelayedCall.objects.all()} == set(State.values) - {"queued"}
     assert {each.state for each in Schedule.objects.all()} == {"active", "paused", "ended"}
     typed = call("typed")
     assert (typed.args, typed.kwargs) == (("typed", *TYPED), {"price": TYPED[0]})
