@@ -44,6 +44,16 @@ MEASURES = {
     "burst": Measure(
         dict.fromkeys(SIDES, "throughput:burst") | {"cadence": "throughput:burst_and_batches"}
     ),
+    "backlog": Measure(
+        {
+            "cadence": "backlog:drain",
+            "celery": "backlog:beside_celery",
+            "pgqueuer": "throughput:burst",
+        },
+        rounds=1,
+        timeout=900,
+    ),
+    "behind": Measure({"cadence": "backlog:behind_a_million"}, rounds=1, timeout=900),
     "lateness": Measure({"cadence": "lateness:loaded", "celery": "lateness:unloaded"}),
     "cpu": Measure(dict.fromkeys(["cadence", "procrastinate", "pgqueuer"], "cpu:cpu"), rounds=1),
     "paths": Measure({"cadence": "survey:every_path"} | BASELINE),

@@ -18,7 +18,7 @@ PANELS = [
     ("Arm one call", RATE, "arm", {"arm": "", "task.delay": " task.delay()"}),
     ("Cancel one call", RATE, "arm", {"cancel": ""}),
     ("Arm in bulk", RATE, "arm", {"bulk": ""}),
-    ("Hand-over to the broker", RATE, "handover", {"hand-over": "", "task.delay": " task.delay()"}),
+    ("Hand-over to workers", RATE, "handover", {"hand-over": "", "task.delay": " task.delay()"}),
     ("Burst, end to end", RATE, "burst", {"batched": ", batched", "burst": ""}),
     ("p99 lateness", "ms; less is better", "lateness", {"far p99": ", far", "near p99": ", near"}),
     ("CPU, idle", CPU, "cpu", {"idle": ""}),

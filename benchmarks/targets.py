@@ -118,11 +118,45 @@ TARGETS = [
     EveryRound("Statements in a `cancel()`", "arm", "cancel statements", "", "≤", 1),
     _rate("`delay_many`", "arm", "bulk", 30, TASK_DELAY),
     _rate("`delay_many`", "arm", "bulk", 2, ("pgqueuer", "bulk")),
-    _rate("Hand-over to the broker", "handover", "hand-over", 5, TASK_DELAY),
-    _rate("Hand-over to the broker", "handover", "hand-over", 10, ("redbeat", "hand-over")),
-    _rate("Burst of ordinary tasks", "burst", "burst", 0.8, ("celery", "burst")),
+    _rate("Hand-over to workers", "handover", "hand-over", 5, TASK_DELAY),
+    _rate("Hand-over to workers", "handover", "hand-over", 10, ("redbeat", "hand-over")),
+    _rate("Burst of ordinary tasks", "burst", "burst", 10, ("celery", "burst")),
     _rate("Burst of ordinary tasks", "burst", "burst", 4, ("clocked", "burst")),
     _rate("Burst of batched targets", "burst", "batched", 2, ("pgqueuer", "burst")),
+    _rate("Backlog of short tasks", "backlog", "short", 10, ("celery", "short")),
+    _rate("Backlog of short tasks", "backlog", "short", 1, ("pgqueuer", "burst")),
+    *(
+        _rate(f"Backlog of tasks that take {kind}", "backlog", kind, 1, ("celery", kind))
+        for kind in ("one query", "10 ms", "1 s")
+    ),
+    _rate(
+        "Backlog in 10,000 partitions",
+        "backlog",
+        "10000 partitions",
+        0.67,
+        ("cadence", "2 partitions"),
+    ),
+    *(
+        _rate(
+            f"Backlog, 2 ms from the database, {pool}",
+            "backlog",
+            f"{pool}, far",
+            0.5,
+            ("cadence", f"{pool}, near"),
+        )
+        for pool in ("prefork", "threads")
+    ),
+    Target("Behind a million: p99 lateness of another task", "behind", "task p99", "ms", "<", 100),
+    Target(
+        "Behind a million: p99 lateness of another partition",
+        "behind",
+        "partition p99",
+        "ms",
+        "<",
+        100,
+    ),
+    Target("Behind a million: p99 wait of `task.delay()`", "behind", "plain p99", "ms", "<", 250),
+    Target("Behind a million: the broker's added memory", "behind", "broker", "MB", "<", 10),
     *_at_scale("pending"),
     *_at_scale("finished"),
     _cpu("CPU, idle, 100,000 pending", "idle"),

@@ -54,7 +54,7 @@ class Health(Collector):
             for alias in databases.aliases():
                 last = Mark.objects.using(alias).when(marks.sweep(conf().region))
                 sweep.add_metric([alias], (last or 0) / clock.SECOND)
-                for state, queue, calls, waited in backlogs(alias):
+                for state, queue, calls, waited, _ in backlogs(alias, exact=True):
                     late.add_metric([alias, queue, state], calls)
                     lag.add_metric([alias, queue, state], waited / clock.SECOND)
         except Error:

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 from typing import Self
 from urllib.parse import urlsplit
@@ -10,9 +11,13 @@ from harness.servers import HOST
 
 
 class Proxy:
-    """Stands in front of the database at a URL. Clients reach that database at `url`."""
+    """Stands in front of the database at a URL. Clients reach that database at `url`.
 
-    def __init__(self, url: str) -> None:
+    It holds whatever they send for `delay` seconds, as a long link would.
+    """
+
+    def __init__(self, url: str, delay: float = 0) -> None:
+        self._delay = delay
         parts = urlsplit(url)
         self._listener, self._port = socket.create_server((HOST, 0)), parts.port
         self._sockets = [self._listener]
@@ -45,17 +50,20 @@ class Proxy:
                 client = self._listener.accept()[0]
                 server = socket.create_connection((HOST, self._port))
                 self._sockets += [client, server]
-                for ends in (client, server), (server, client):
-                    arguments = *ends, self._silent
+                for *ends, delay in (client, server, self._delay), (server, client, 0):
+                    arguments = *ends, self._silent, delay
                     threading.Thread(target=self._relay, args=arguments, daemon=True).start()
 
-    def _relay(self, source: socket.socket, sink: socket.socket, silent: threading.Event) -> None:
+    def _relay(
+        self, source: socket.socket, sink: socket.socket, silent: threading.Event, delay: float
+    ) -> None:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65_536):
                 if silent.is_set():
                     self.unanswered.add(source)
                 else:
+                    time.sleep(delay)
                     sink.sendall(data)
         if not silent.is_set():
             _hang_up(sink)

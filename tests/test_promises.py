@@ -29,10 +29,11 @@ from cadence_app import (
     reschedule,
 )
 from cadence_app.calls import keys
-from cadence_app.celeryapp import call_header
+from cadence_app.celeryapp import call_header, registry
 from cadence_app.models import DelayedCall, Mark
 from cadence_app.storage import rounds, statements, transitions
 from cadence_app.testing import Timeline
+from tests.backlogs import drain_and_die, small_window
 from tests.observability.carriers import as_tenant, tenant
 from tests.sample import tasks
 from tests.support import DAY, MONGODB, SECOND, rolled_back, start_and_die
@@ -64,6 +65,11 @@ class Call:
     is_next_round: bool = False
     #: It waits for a retry beside a next round, where no newer call replaces it.
     beside: bool = False
+    #: Its first attempt was in a slice whose worker died, and it had to begin by `start_by`.
+    unbegun: bool = False
+    start_by: datetime | None = None
+    #: A cancel came too late for it, and it is to run once more.
+    halted: bool = False
     state: str = "waiting"
     starts: list = field(default_factory=list)
     failures: int = 0
@@ -241,6 +247,15 @@ class Promises(RuleBasedStateMachine):
         self.delivered.append(message)
         if fate == "lost":
             self.timeline.messages.remove(message)
+        elif fate == "worker dies" and message.task == registry.DRAIN:
+            for started in drain_and_die(self.timeline, message):
+                call = next(call for id, call in self.calls.items() if str(id) == started.id)
+                assert not call.starts, "a later attempt started in a slice"
+                # A slice takes late calls too. They would have been dropped, and still must be.
+                overdue, call.overdue = call.overdue, None
+                self.check_start(call, started.attempt, self.timeline.now)
+                call.start_by = overdue and call.due + overdue
+                call.state, call.unbegun = "running", True
         elif fate == "worker dies" and call_header.NAME in message.headers:
             for started in start_and_die(self.timeline, message):
                 call = next(call for id, call in self.calls.items() if str(id) == started.id)
@@ -262,6 +277,8 @@ class Promises(RuleBasedStateMachine):
         assert attempt == len(call.starts) + 1, "an attempt started twice"
         if attempt == 1 and call.overdue is not None:
             assert at <= call.due + call.overdue, "it started past its overdue"
+        if call.unbegun and call.start_by:
+            assert at <= call.start_by, "it began past its overdue"
         beside = [each for each in self.calls.values() if call.key and each.slot == call.slot]
         assert not any(each.state in ("running", "halted") for each in beside), "a key overlapped"
         call.starts.append(at)
@@ -301,16 +318,22 @@ class Promises(RuleBasedStateMachine):
 
     def attempt_ended(self, call, again, wait):
         newer = self.calls.get(self.replaceable_under(call.slot))
-        again &= call.state != "halted" and (newer is None or newer.is_next_round)
-        call.state, call.beside = "waiting" if again else "failed", newer is not None
+        call.halted |= call.state == "halted"
+        call.unbegun &= len(call.starts) == 1
+        again &= (call.unbegun or not call.halted) and (newer is None or newer.is_next_round)
+        end = "cancelled" if call.unbegun else "failed"
+        call.state, call.beside = "waiting" if again else end, newer is not None
         call.due = call.starts[-1] + wait
 
     def check_row(self, row, call):
         if row.state == "dropped" and call.state == "waiting":
-            assert not call.starts
-            assert self.timeline.now > call.due + call.overdue, "it was dropped in time"
+            assert call.unbegun or not call.starts
+            start_by = call.start_by if call.unbegun else call.due + call.overdue
+            assert self.timeline.now > start_by, "it was dropped in time"
             call.state = "dropped"
-        same = {"pending": "waiting", "sent": "waiting"}.get(row.state, row.state)
+        same = {"pending": "waiting", "sent": "waiting", "queued": "waiting"}.get(
+            row.state, row.state
+        )
         assert same == {"halted": "running"}.get(call.state, call.state)
         if call.state == "waiting" and not call.starts:
             assert row.due_at == call.due, "it is not due when it was asked to be"
@@ -353,8 +376,10 @@ def tenants(settings):
 
 
 @pytest.mark.django_db
-def test_the_promises_hold_in_any_order():
-    run_state_machine_as_test(Promises, settings=settings(max_examples=60, stateful_step_count=40))
+@pytest.mark.parametrize("window", [100, 0.5], ids=["messages", "slices"])
+def test_the_promises_hold_in_any_order(monkeypatch, window):
+    small_window(monkeypatch, window)
+    run_state_machine_as_test(Promises, settings=settings(max_examples=30, stateful_step_count=40))
 
 
 @pytest.mark.django_db

@@ -81,7 +81,7 @@ def flow(side: Cadence) -> Figures:
         worker = processes["worker"]
         yield from _plain_celery(worker, range(_messages(1000)))
         for name, task, numbers in [
-            ("burst", ordinary, range(_messages(1500))),
+            ("burst", ordinary, range(sized(30_000))),
             ("batched", batched, range(sized(15_000))),
         ]:
             side.release_signatures(map(task.s, numbers))

@@ -18,7 +18,7 @@ PORTABLE: Paths = [
     ("`cancel(key=)`", paths.cancel_by_key, 100),
     ("`delay_many`", paths.bulk, 2000),
     ("`delay_many`, new keys", paths.bulk_keyed, 2000),
-    ("Hand-over to the broker", paths.hand_over, 1000),
+    ("Hand-over to workers", paths.hand_over, 1000),
     ("Cancel by key prefix, half the table", paths.cancel_prefix, 1000),
 ]
 OTHERS: Paths = [

@@ -1,11 +1,11 @@
-"""Many calls due at once: sent to the broker, and run to the end."""
+"""Many calls due at once: handed over to workers, and run to the end."""
 
 from benchmarks import record
 from benchmarks.cost import Cost, cost
 from benchmarks.environment import sized
 from benchmarks.project.tasks import batched
 from benchmarks.sides.base import Side
-from benchmarks.sides.on_celery import OnCelery, queued
+from benchmarks.sides.on_celery import OnCelery
 from benchmarks.timing import Figures
 lazy from benchmarks.sides.cadence import Cadence
 
@@ -16,16 +16,16 @@ def hand_over(side: OnCelery) -> Figures:
 
 
 def hand_over_cost(side: OnCelery, total: int) -> Cost:
-    before = queued()
+    before = side.handed_over()
     side.release(range(total))
-    record.require(queued(), before, "messages before the hand-over")
+    record.require(side.handed_over(), before, "calls before the hand-over")
     return sending_cost(side, total, before)
 
 
 def sending_cost(side: OnCelery, total: int, before: int = 0) -> Cost:
-    """Of all that is due, to a queue that holds `before` messages."""
+    """Of all that is due, when `before` calls are handed over already."""
     spent = cost(total, lambda: side.hand_over(total))
-    record.require(queued(), before + total, "messages")
+    record.require(side.handed_over(), before + total, "calls handed over")
     return spent
 
 
@@ -39,16 +39,16 @@ def burst_and_batches(side: Cadence) -> Figures:
         yield "burst", _ordinary(side)
         numbers = range(sized(100_000, least=5000))
         side.release_signatures(map(batched.s, numbers))
-        yield "batched", _rate(numbers)
+        yield "batched", rate(numbers)
 
 
 def _ordinary(side: Side) -> float:
     numbers = range(sized(side.burst, least=200))
     side.release(numbers)
-    return _rate(numbers)
+    return rate(numbers)
 
 
-def _rate(numbers: range) -> float:
+def rate(numbers: range) -> float:
     """From the first start to the last, so that no side pays for the wait until its next poll."""
     starts = record.take(numbers).values()
     first = min(starts)

@@ -1,9 +1,11 @@
-"""The Celery app and its targets, which do nothing but write to the record."""
+"""The Celery app and its targets, which do little but write to the record."""
 
 import os
+import time
 from typing import Any
 
 from celery import Celery, signals
+from django.db import connection
 
 from benchmarks import record
 from benchmarks.environment import BROKER_URL, CELERY, SIDE
@@ -19,6 +21,24 @@ if SIDE in {"clocked", "redbeat"}:
 
 @app.task
 def ordinary(number: int, padding: str = "") -> None:
+    record.write([number])
+
+
+@app.task
+def querying(number: int) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1")
+    record.write([number])
+
+
+@app.task
+def sleeping(number: int, seconds: float) -> None:
+    record.write([number])
+    time.sleep(seconds)
+
+
+@app.task
+def urgent(number: int) -> None:
     record.write([number])
 
 

@@ -65,7 +65,7 @@ CALLS = [
     Row("Admin list, pages", "calls", "admin"),
 ]
 DELIVERY = [
-    Row("Hand-over to the broker", "flow", "hand-over"),
+    Row("Hand-over to workers", "flow", "hand-over"),
     BURST,
     Row("Burst of batched targets", "flow", "batched"),
     Row("p99 lateness, armed far ahead, ms", "punctuality", "far p99", rate=False),

@@ -22,7 +22,7 @@ from cadence_app.schedules.stored import identity
 from cadence_app.storage import schedule_rows
 from cadence_app.storage.backends.rows import column
 
-IS_WAITING = Q(state__in=["pending", "sent"])
+IS_WAITING = Q(state__in=["pending", "sent", "queued"])
 # With "skip" the sweep has the most to do: it looks up each schedule's last run.
 POLICIES: dict[str, Any] = {"missed": "latest", "overlap": "skip"}
 
@@ -39,6 +39,8 @@ def daily(hour: int, minute: int = 0) -> dict[str, Any]:
 
 
 class Cadence(Recurring):
+    burst = 100_000
+
     def arm(self, number: int, at: datetime, key: str | None = None) -> Any:
         return delay(ordinary.s(number), at=at, overdue=None, key=key).id
 
@@ -54,11 +56,22 @@ class Cadence(Recurring):
     def release(self, numbers: range) -> None:
         self.release_signatures(map(ordinary.s, numbers))
 
-    def release_signatures(self, signatures: Iterable[Any]) -> None:
+    def release_signatures(self, signatures: Iterable[Any], partitions: int = 0) -> None:
         # Armed "an hour ago", so that the sweep sends them and the commit does not.
         now = ahead(0)
         with time_machine.travel(ahead(-3600)):
-            delay_many(Delay(signature, at=now, overdue=None) for signature in signatures)
+            delay_many(
+                Delay(
+                    each,
+                    at=now,
+                    overdue=None,
+                    partition=str(n % partitions) if partitions else None,
+                )
+                for n, each in enumerate(signatures)
+            )
+
+    def handed_over(self) -> int:
+        return stored(Q(region=0, state__in=["sent", "queued"], wake_at__lte=clock.LATEST))
 
     def hand_over(self, total: int) -> None:
         sweep()
@@ -114,8 +127,10 @@ def _copy(original: schedule_rows.ScheduleRow, first: dict[int, datetime]) -> No
 def _finish_what_was_sent(total: int) -> None:
     """Leave the rows as a worker would, which would take minutes over them."""
     ran = dict.fromkeys(("started_at", "finished_at"), F("armed_at"))
-    sent = QuerySet[DelayedCall](DelayedCall).filter(state="sent")
+    sent = QuerySet[DelayedCall](DelayedCall).filter(state__in=["sent", "queued"])
     require(
-        sent.update(state="done", attempt=1, lane=None, wake_at=None, **ran), total, "first runs"
+        sent.update(state="done", attempt=1, lane=None, wake_at=None, shelf=None, **ran),
+        total,
+        "first runs",
     )
     app.control.purge()

@@ -1,5 +1,6 @@
 """Plain Celery: a delayed call is a message with an ETA, held in a worker's memory."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -22,7 +23,7 @@ class Eta(OnCelery):
         return ordinary.apply_async((number,), eta=at)
 
     def arm_many(self, numbers: range, at: datetime) -> None:
-        self._publish(numbers, eta=at)
+        self._publish(map(ordinary.s, numbers), eta=at)
 
     def cancel(self, handle: Any) -> None:
         raise NotImplementedError("`revoke` stores nothing: it is a broadcast to live workers.")
@@ -34,11 +35,14 @@ class Eta(OnCelery):
         return {"worker": super().commands(light=light)["worker"]}
 
     def release(self, numbers: range) -> None:
+        self.release_signatures(map(ordinary.s, numbers))
+
+    def release_signatures(self, signatures: Iterable[Any]) -> None:
         # Filled aside and then renamed, so that the worker never waits for the publisher.
-        self._publish(numbers, queue="aside")
+        self._publish(signatures, queue="aside")
         broker.rename("aside", QUEUE)
 
-    def _publish(self, numbers: range, **options: Any) -> None:
+    def _publish(self, signatures: Iterable[Any], **options: Any) -> None:
         with app.producer_or_acquire() as producer, producer.batch():
-            for number in numbers:
-                ordinary.apply_async((number,), producer=producer, **options)
+            for each in signatures:
+                each.type.apply_async(each.args, producer=producer, **options)

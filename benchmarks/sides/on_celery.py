@@ -8,8 +8,9 @@ from benchmarks.project.tasks import app
 from benchmarks.sides.base import Side
 
 CELERY = ["-m", "celery", "--app=benchmarks.project.tasks"]
+DEFAULT_WORKER = ["worker", "--concurrency=2"]
 WORKER = [
-    *("worker", "--concurrency=2", "--prefetch-multiplier=128"),
+    *(*DEFAULT_WORKER, "--prefetch-multiplier=128"),
     *("--without-gossip", "--without-mingle", "--without-heartbeat"),
 ]
 QUEUE = app.conf.task_default_queue
@@ -24,6 +25,7 @@ def queued() -> int:
 class OnCelery(Side):
     uses_redis = True
     hand_overs = 20_000
+    worker = WORKER
     scheduler = ""  # Beat's default.
 
     def install(self) -> None:
@@ -31,7 +33,11 @@ class OnCelery(Side):
 
     def commands(self, *, light: bool) -> dict[str, list[str]]:
         flags = [f"--scheduler={self.scheduler}"] if self.scheduler else []
-        return {"worker": [*CELERY, *WORKER], "beat": [*CELERY, "beat", *flags]}
+        return {"worker": [*CELERY, *self.worker], "beat": [*CELERY, "beat", *flags]}
+
+    def handed_over(self) -> int:
+        """Count the calls that a worker would find."""
+        return queued()
 
     def hand_over(self, total: int) -> None:
         """Send the `total` due calls to the broker, in this process."""

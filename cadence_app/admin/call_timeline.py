@@ -72,6 +72,8 @@ def _waiting_summary(call: DelayedCall) -> str:
         return f"{what} is {late} late. It waits for the run under the same key to end."
     if call.state == State.SENT:
         return f"{what} is {late} late. It was sent to the queue {call.queue}; no worker took it."
+    if call.state == State.QUEUED:
+        return f"{what} is {late} late. It waits its turn in the backlog of the queue {call.queue}."
     if call.bounces:
         return f"{what} is {late} late. The workers that got it do not have its task."
     return f"{what} is {late} late, and has not been sent."

@@ -88,6 +88,7 @@ def _facts(call: DelayedCall, links: Links) -> list[tuple[str, Any]]:
         ("Occurrence", time_tag(call.occurs_at)),
         ("Chain", call.trail and " > ".join([*json.loads(call.trail), call.task])),
         ("Queue", filtered_list(call.queue, queue=call.queue)),
+        ("Partition", call.partition),
         ("Region", call.region),
         ("Allowed lateness", "any" if call.overdue is None else duration(call.overdue)),
         ("Longest wait", call.max_wait and duration(call.max_wait)),

@@ -44,7 +44,8 @@ class Overview:
 
     def context(self) -> dict[str, Any]:
         alias, now = self._calls.db, timezone.localtime(clock.to_datetime(self._now))
-        late = [each for each in backlogs(alias) if each.lag]
+        late = [each for each in backlogs(alias, exact=self._exact) if each.lag]
+        self._capped |= (more := any(each.capped for each in late))
         swept = Mark.objects.using(alias).when(marks.sweep(conf().region))
         # Hours are elapsed time, and days are the calendar's.
         hour = now.replace(minute=0, second=0, microsecond=0).astimezone(UTC)
@@ -55,7 +56,7 @@ class Overview:
             "problems": health.problems(),
             "swept": time_tag((swept and clock.to_datetime(swept)) or None),
             "lag": _duration(max((each.lag for each in late), default=0)),
-            "late": pluralize(sum(each.calls for each in late), "call"),
+            "late": pluralize(sum(each.calls for each in late), "call") + " or more" * more,
             "late_url": self._list_url(due="late"),
             "tiles": self._tiles(),
             "hours": self._due_chart(hours[HOURS - 1 :], HOUR_CAP, "%H:%M", 4),

@@ -137,6 +137,7 @@ def _facts(schedule: Schedule, links: Any) -> list[tuple[str, Any]]:
         ("Source", "declared in code, and changed there" if schedule.declared else "stored"),
         *_terms(schedule).items(),
         ("Queue", schedule.queue),
+        ("Partition", schedule.partition),
         ("Region", schedule.region),
         ("Attempts", f"{schedule.max_attempts:,} for each occurrence"),
         ("Created", time_tag(schedule.created_at)),

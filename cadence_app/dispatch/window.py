@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from math import ceil
 from typing import Any, NamedTuple
 
 from django.db.models import Sum
@@ -118,7 +119,7 @@ class Window:
         return self._held()[moment]
 
     def is_full_of(self, task: str) -> bool:
-        most = int(MESSAGES / _weight(task))
+        most = ceil(MESSAGES / _weight(task))
         with internal_connection(self.alias) as using:
             late = self._sent(using, self.now + conf().recovery_delay).filter(task=task)
             return bool(late.order_by("wake_at").values("pk")[most - 1 : most])
@@ -131,7 +132,7 @@ class Window:
     def _held(self) -> defaultdict[int, float]:
         if self._messages is None:
             until = max(self.now, (self.last + 1) * MOMENT) + conf().recovery_delay
-            most = MESSAGES * BATCHED * 2 + (conf().max_ahead if self.last else 0)
+            most = ceil(MESSAGES * BATCHED * 2) + (conf().max_ahead if self.last else 0)
             with internal_connection(self.alias) as using:
                 rows = self._sent(using, until).order_by("wake_at")
                 found = list(rows.values_list(as_microseconds("due_at"), "task")[:most])

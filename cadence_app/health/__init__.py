@@ -17,6 +17,7 @@ from cadence_app.health.compatibility import unrunnable
 from cadence_app.health.problem import Problem, seconds
 from cadence_app.models import DelayedCall, Mark, Schedule, ScheduleState, State
 from cadence_app.storage import databases
+from cadence_app.storage.selection import in_ranges
 
 __all__ = ["Problem", "Status", "problems", "status", "unrunnable"]
 
@@ -77,7 +78,8 @@ def status() -> Status:
 def _count_by_state(model: Any, states: list[str]) -> dict[str, int]:
     counts = Counter(dict.fromkeys(states, 0))
     for alias in databases.aliases():
-        counts.update(dict(model.objects.using(alias).values_list("state").annotate(Count("pk"))))
+        for rows in in_ranges(model.objects.using(alias)):
+            counts.update(dict(rows.values_list("state").annotate(Count("pk"))))
     return dict(counts)
 
 
@@ -104,7 +106,7 @@ def _sweep_and_queue_problems(alias: str, late: list[Backlog]) -> Iterator[Probl
             "cannot reach.",
         )
     for backlog in late:
-        if backlog.lag > conf().stale_after and (swept or backlog.state == State.SENT):
+        if backlog.lag > conf().stale_after and (swept or backlog.state != State.PENDING):
             yield lag_problem(alias, backlog)
     yield from regions.problems(alias)
     yield from clocks.problems(alias)

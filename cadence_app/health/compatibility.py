@@ -11,6 +11,7 @@ from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.health.problem import Problem
 from cadence_app.models import DelayedCall, Schedule, State
+from cadence_app.storage.selection import in_ranges
 
 
 def unrunnable(alias: str, limit: int | None = None) -> Iterator[Problem]:
@@ -33,8 +34,10 @@ def _count_signatures(rows: QuerySet[Any], limit: int | None) -> Counter[tuple[s
     """Count the rows by task name and by the shape of their arguments."""
     rows = rows.filter(remote=False).values_list("task", "shape")
     if not limit:
-        counted = rows.filter(region__in=conf().regions).annotate(Count("pk"))
-        return Counter({(name, shape): count for name, shape, count in counted})
+        counts: Counter[tuple[str, str]] = Counter()
+        for some in in_ranges(rows.filter(region__in=conf().regions)):
+            counts.update({(name, shape): n for name, shape, n in some.annotate(Count("pk"))})
+        return counts
     rows = rows.filter(wake_at__lte=clock.LATEST).order_by("wake_at")
     return Counter(*rows.filter(region=rank)[:limit] for rank in conf().regions)
 

@@ -56,6 +56,16 @@ def with_ids(calls: Calls, ids: Any) -> Calls:
     return whole_table(calls).filter(pk__in=ids)
 
 
+def in_ranges(rows: Any, size: int = 50_000) -> Iterator[Any]:
+    """Yield a queryset in ranges of ids, so that no query reads more than `size` of the table's."""
+    ids = rest = whole_table(rows).order_by("pk").values_list("pk", flat=True)
+    part = rows
+    while last := list(rest[size - 1 : size]):
+        yield part.filter(pk__lte=last[0])
+        part, rest = rows.filter(pk__gt=last[0]), ids.filter(pk__gt=last[0])
+    yield part
+
+
 def rows_to_update(change: Change, calls: Calls) -> Calls:
     """Return the rows to update, with the rule's condition on the updated table itself.
 

@@ -49,17 +49,26 @@ def _last(shelf: int, bits: int) -> int:
     return shelf | ((1 << bits) - 1)
 
 
-def first(using: str, low: int, high: int, **where: Any) -> Shelf | None:
-    calls = DelayedCall.objects.using(using).filter(
-        shelf__gte=low, shelf__lte=high, turn__gte="", state=State.QUEUED, **where
-    )
-    rows: Any = calls.order_by("shelf", "turn", "due_at").values_list("shelf", *Shelf._fields[1:])
+def _between(calls: Any, low: int, high: int) -> Any:
+    queued = calls.filter(shelf__gte=low, shelf__lte=high, turn__gte="", state=State.QUEUED)
+    return queued.order_by("shelf", "turn", "due_at")
+
+
+def of_queue(calls: Any, shelf: Shelf) -> Any:
+    """Return those of the calls that are queued in this shelf's queue, in the index's order."""
+    low = _line(shelf.region, shelf.queue)
+    return _between(calls, low, _last(low, TASK_BITS + RANK_BITS))
+
+
+def _first(using: str, low: int, high: int, **where: Any) -> Shelf | None:
+    calls = _between(DelayedCall.objects.using(using).filter(**where), low, high)
+    rows = calls.values_list("shelf", *Shelf._fields[1:])
     return next(map(Shelf._make, rows[:1]), None)
 
 
 def _walk(using: str, low: int, high: int, bits: int = 0, **where: Any) -> Iterator[Shelf]:
     """Yield each shelf in a range, or the first of those that differ only in the lowest bits."""
-    while low <= high and (found := first(using, low, high, **where)):
+    while low <= high and (found := _first(using, low, high, **where)):
         yield found
         low = _last(found.number, bits) + 1
 

@@ -25,7 +25,7 @@ from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.shelves import Shelf
 from cadence_app.storage.statements import Claimed
 from cadence_app.worker import drain_requests, pace
-from cadence_app.worker.drain_requests import HOLD_SECONDS, Notes
+from cadence_app.worker.drain_requests import Notes
 from cadence_app.worker.leases import leases
 from cadence_app.worker.slices import Slice
 from cadence_app.worker.success_buffer import successes
@@ -73,7 +73,7 @@ def take(drain: Drain, task: Task) -> None:
     if drain.alias not in connections.settings or drain.region not in conf().regions:
         return
     turns, notes = _turns[drain[:3]], drain_requests.notes_in(task.request)
-    was_sent_on = time.time() > notes.received + HOLD_SECONDS
+    was_sent_on = time.time() > notes.received + drain_requests.HOLD_SECONDS
     try:
         if drain.new:
             drains.arrived(drain)

@@ -1,7 +1,6 @@
 """The site's web process, without the HTTP: it arms and cancels when a deployment asks."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ from uuid import UUID
 from celery import current_app
 from celery.canvas import Signature
 from django.db import Error, connection
+from django.db.models import Count
 
 import cadence_app
 from cadence_app.models import DelayedCall, Schedule
@@ -38,9 +38,16 @@ class Caller:
         tasks.tenant.set(tenant)
         self.delay(task, *args, **how)
 
-    def delay_many(self, task: str, arguments: Iterable[Sequence[object]], **how: Any) -> int:
+    def delay_many(
+        self,
+        task: str,
+        arguments: Iterable[Sequence[object]],
+        options: Mapping[str, object] | None = None,
+        **how: Any,
+    ) -> int:
         how = {"overdue": None, **how}
-        delays = (cadence_app.Delay(Signature(task, args), **how) for args in arguments)
+        signatures = (Signature(task, args, {}, dict(options or {})) for args in arguments)
+        delays = (cadence_app.Delay(signature, **how) for signature in signatures)
         return cadence_app.delay_many(delays)
 
     def schedule(self, task: str, arguments: Iterable[Sequence[Any]], **how: Any) -> None:
@@ -73,7 +80,17 @@ class Caller:
         return DelayedCall.objects.get(pk=call)
 
     def states(self) -> dict[str, int]:
-        return dict(Counter(DelayedCall.objects.values_list("state", flat=True)))
+        return dict(DelayedCall.objects.values_list("state").annotate(Count("pk")))
+
+    def cancel_all(self, **lookups: object) -> int:
+        return DelayedCall.objects.filter(**lookups).cancel()
+
+    def run_all_now(self) -> int:
+        return DelayedCall.objects.run_now()
+
+    def ids(self, count: int) -> list[UUID]:
+        """The first that were armed."""
+        return list(DelayedCall.objects.order_by("pk").values_list("pk", flat=True)[:count])
 
     def overwrite(self, call: UUID, **columns: object) -> None:
         DelayedCall._base_manager.filter(pk=call).update(**columns)

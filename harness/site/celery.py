@@ -16,9 +16,12 @@ app.conf.update(json.loads(os.environ["SITE_CELERY"]))
 app.autodiscover_tasks()
 
 
-@signals.task_received.connect
-def note_message(request: Any, **_: object) -> None:
-    Record.of_this_process().write(Event(kind="received", label=request.name))
+# A worker with such a receiver gives every call a message of its own.
+if "SITE_SLICES" not in os.environ:
+
+    @signals.task_received.connect
+    def note_message(request: Any, **_: object) -> None:
+        Record.of_this_process().write(Event(kind="received", label=request.name))
 
 
 if "SITE_DIES_ON_PUBLISH" in os.environ:

@@ -45,7 +45,7 @@ def main() -> int:
     with (
         DATABASES[options.database]() as database,
         BROKERS[options.broker]() as broker,
-        Deployment.on(database.url, broker, cadence=CADENCE) as site,
+        Deployment.on(database.url, broker, cadence=CADENCE, env={"SITE_SLICES": "1"}) as site,
     ):
         passed = False
         try:
@@ -87,7 +87,7 @@ def soak(site: Deployment, database: Database, broker: Broker, count: int, seed:
 
 def unfinished(caller: Caller) -> int:
     states = caller.states()
-    return sum(states.get(state, 0) for state in ("pending", "sent", "running"))
+    return sum(states.get(state, 0) for state in ("pending", "sent", "queued", "running"))
 
 
 def figures(ledger: Ledger, findings: Findings, starts: list[Event]) -> dict[str, int]:

@@ -13,6 +13,7 @@ QUICK = {"DISCRETENESS": 1, "LEASE": LEASE}
 RESCUE = 3 * LEASE
 """Longer than it takes to rescue a dead worker's call, or to probe for a lost one."""
 
+UNFINISHED = {"pending", "sent", "queued", "running"}
 NOW = timedelta(0)
 SECOND = timedelta(seconds=1)
 
@@ -55,7 +56,7 @@ def settled(caller, timeout=60):
 
     def counts():
         states = caller.states()
-        return states if states.keys().isdisjoint({"pending", "sent", "running"}) else None
+        return states if states.keys().isdisjoint(UNFINISHED) else None
 
     return wait_for(counts, "every call to finish", timeout=timeout, interval=0.2)
 
