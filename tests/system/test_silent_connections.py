@@ -14,6 +14,7 @@ pytestmark = pytest.mark.system
 
 @pytest.mark.slow
 def test_workers_log_a_silent_connection_and_go_on_or_obey_sigterm(site, caller, broker, watch):
+    site.sweeper()  # A commit sends nothing if the broker is slow to answer.
     with Proxy(site.database_url) as proxy:
         behind = watch(Deployment.on(proxy.url, broker, cadence=QUICK))
         queues = ["stays", "leaves"]
