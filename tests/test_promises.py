@@ -65,9 +65,8 @@ class Call:
     is_next_round: bool = False
     #: It waits for a retry beside a next round, where no newer call replaces it.
     beside: bool = False
-    #: Its first attempt was in a slice whose worker died, and it had to begin by `start_by`.
+    #: Its first attempt was in a slice whose worker died, so it may not have begun.
     unbegun: bool = False
-    start_by: datetime | None = None
     #: A cancel came too late for it, and it is to run once more.
     halted: bool = False
     state: str = "waiting"
@@ -254,8 +253,7 @@ class Promises(RuleBasedStateMachine):
                 # A slice takes late calls too. They would have been dropped, and still must be.
                 overdue, call.overdue = call.overdue, None
                 self.check_start(call, started.attempt, self.timeline.now)
-                call.start_by = overdue and call.due + overdue
-                call.state, call.unbegun = "running", True
+                call.state, call.unbegun, call.overdue = "running", True, overdue
         elif fate == "worker dies" and call_header.NAME in message.headers:
             for started in start_and_die(self.timeline, message):
                 call = next(call for id, call in self.calls.items() if str(id) == started.id)
@@ -275,10 +273,8 @@ class Promises(RuleBasedStateMachine):
         assert call.state == "waiting", "it started though cancelled, finished or running"
         assert at >= call.due, "it started early"
         assert attempt == len(call.starts) + 1, "an attempt started twice"
-        if attempt == 1 and call.overdue is not None:
+        if (attempt == 1 or call.unbegun) and call.overdue is not None:
             assert at <= call.due + call.overdue, "it started past its overdue"
-        if call.unbegun and call.start_by:
-            assert at <= call.start_by, "it began past its overdue"
         beside = [each for each in self.calls.values() if call.key and each.slot == call.slot]
         assert not any(each.state in ("running", "halted") for each in beside), "a key overlapped"
         call.starts.append(at)
@@ -323,13 +319,12 @@ class Promises(RuleBasedStateMachine):
         again &= (call.unbegun or not call.halted) and (newer is None or newer.is_next_round)
         end = "cancelled" if call.unbegun else "failed"
         call.state, call.beside = "waiting" if again else end, newer is not None
-        call.due = call.starts[-1] + wait
+        call.due = call.due if call.unbegun else call.starts[-1] + wait
 
     def check_row(self, row, call):
         if row.state == "dropped" and call.state == "waiting":
             assert call.unbegun or not call.starts
-            start_by = call.start_by if call.unbegun else call.due + call.overdue
-            assert self.timeline.now > start_by, "it was dropped in time"
+            assert self.timeline.now > call.due + call.overdue, "it was dropped in time"
             call.state = "dropped"
         same = {"pending": "waiting", "sent": "waiting", "queued": "waiting"}.get(
             row.state, row.state

@@ -90,6 +90,8 @@ def record_attempt(
         retry_at = result.due or now + _wait(call.backoff, failures, result.longest_wait)
         # Such a call never fails, as the fault may be another's in its slice.
         unbegun = bool(result.lost and call.sliced and call.attempt == 1)
+        if unbegun:
+            retry_at = clock.instant(call.due_at)  # So `overdue` counts from the same time.
         lane = None
         if state == State.PENDING and not (counted and failures >= call.max_attempts):
             lane = _lane_for_retry(connection, call, retry_at, unbegun)

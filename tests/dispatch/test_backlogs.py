@@ -8,7 +8,7 @@ from celery import shared_task
 from cadence_app import Delay, InvalidCall, cancel, delay_many, health, reschedule, schedule
 from cadence_app.celeryapp import registry
 from cadence_app.dispatch import drains, recovery, sweep, window
-from cadence_app.health import backlogs
+from cadence_app.health.backlogs import backlogs
 from cadence_app.models import DelayedCall
 from cadence_app.storage.selection import in_ranges
 from cadence_app.worker import pace
@@ -300,11 +300,11 @@ def test_drain_messages_are_only_hints(timeline, fate):
 
 
 def test_a_new_generation_of_drain_messages_retires_the_last(timeline):
-    crowd("a", 90)
+    crowd("a", 99)
     for _ in range(3):
         timeline.jump(SECOND)
         timeline.sweep()
-        for _ in range(2 * drains.COUNT):
+        for _ in range(3 * drains.COUNT):
             drain_once(timeline)
 
     assert len(drain_messages(timeline)) == drains.COUNT
@@ -323,16 +323,16 @@ def test_lost_messages_that_are_too_late_use_up_no_probe(timeline, monkeypatch):
 
 
 def test_health_samples_each_queues_backlog(timeline, monkeypatch):
-    monkeypatch.setattr(backlogs, "SAMPLE", 10)
+    monkeypatch.setitem(backlogs.__globals__, "SAMPLE", 10)
     crowd("a", 30)
     crowd("b", 8, options={"queue": "other"})
     timeline.sweep()
     timeline.jump(MINUTE)
     timeline.sweep()
 
-    found = {(each.queue, each.calls, each.capped) for each in backlogs.backlogs("default")}
+    found = {(each.queue, each.calls, each.capped) for each in backlogs("default")}
     assert found == {("celery", 10, True), ("other", 8, False)}
-    assert {each.calls for each in backlogs.backlogs("default", exact=True)} == {30, 8}
+    assert {each.calls for each in backlogs("default", exact=True)} == {30, 8}
     assert [each.code for each in health.problems()] == ["undrained_queue"] * 2
     assert health.status().counts["queued"] == 38
     parts = in_ranges(DelayedCall.objects.filter(queue="celery"), 7)
