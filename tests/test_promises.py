@@ -33,6 +33,7 @@ from cadence_app.celeryapp import call_header, registry
 from cadence_app.models import DelayedCall, Mark
 from cadence_app.storage import rounds, statements, transitions
 from cadence_app.testing import Timeline
+from cadence_app.worker import drain
 from tests.backlogs import drain_and_die, small_window
 from tests.observability.carriers import as_tenant, tenant
 from tests.sample import tasks
@@ -91,6 +92,7 @@ class Promises(RuleBasedStateMachine):
         super().__init__()
         random.seed(0)
         tasks.runs.clear()
+        drain._turns.clear()
         # MongoDB's transactions do not nest, so there each step commits.
         self.block = nullcontext() if MONGODB else rolled_back()
         self.block.__enter__()
@@ -260,12 +262,17 @@ class Promises(RuleBasedStateMachine):
                 self.check_start(call, started.attempt, self.timeline.now)
                 call.state = "running"
         else:
-            self.timeline.deliver(message)
+            self.hand_over(message)
+
+    def hand_over(self, message):
+        self.timeline.deliver(message)
+        if message.task == registry.SWEEP:
+            self.swept_at = self.timeline.now
 
     @precondition(lambda self: self.delivered)
     @rule(number=numbers)
     def deliver_again(self, number):
-        self.timeline.deliver(self.pick(self.delivered, number))
+        self.hand_over(self.pick(self.delivered, number))
 
     # The promises.
 
