@@ -51,10 +51,13 @@ def _plus(left: Any, right: Any) -> Any:
     return total if isinstance(total, int) else ExpressionWrapper(total, output_field=INTEGER)
 
 
+def _wide(value: Any) -> Any:
+    """A bare int would be bound as 32 bits."""
+    return Value(value, output_field=INTEGER) if isinstance(value, int) else value
+
+
 def _either(condition: Q, then: Any, otherwise: Any) -> Case:
-    # A bare int would be bound as 32 bits.
-    then = Value(then, output_field=INTEGER) if isinstance(then, int) else then
-    return Case(When(condition, then=then), default=otherwise, output_field=INTEGER)
+    return Case(When(condition, then=_wide(then)), default=otherwise, output_field=INTEGER)
 
 
 def start_by(first_attempt: int = 0) -> Coalesce:
@@ -107,7 +110,7 @@ def _finished_waiting(state: State, now: Any, *options: str) -> dict[str, Any]:
     for word in options:
         awaited |= Q(GreaterThan(StrIndex("options", Value(word)), 0), options__isnull=False)
     # A bare parameter would have no type on PostgreSQL.
-    at = Least("armed_at", now, output_field=INTEGER)
+    at = Least("armed_at", _wide(now), output_field=INTEGER)
     return finished(state, now) | {"wake_at": _either(awaited, at, None)}
 
 

@@ -197,10 +197,11 @@ class MongoDB(FindThenUpdateBackend):
         return int(DatetimeMS(self._hello(connection)["localTime"])) / 1000
 
     def holds_calls(self, connection: Any) -> bool:
-        # These two are what a test forbids on the databases that it does not name.
+        # These three are what a test forbids on the databases that it does not name.
         connection.cursor()
         with sessions.errors():
             connection.ensure_connection()
+            connection.get_collection(COLLECTION)
             has_table = COLLECTION in connection.introspection.table_names()
         return has_table and bool(self._hello(connection)["isWritablePrimary"])
 
