@@ -11,6 +11,8 @@ them again until the worker's last task had ended, or a message's time to stay h
 
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterable
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -20,11 +22,14 @@ from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from cadence_app.celeryapp.registry import CHORES
+from cadence_app.worker.background import background
 from cadence_app.worker.parent import header_in
 from cadence_app.worker.returns import returns
 
 LOOK_AGAIN_SECONDS = 0.02
 FORGET_EVERY_SECONDS = 1.0
+#: kombu polls Redis for a second at a time.
+LAST_POLL_SECONDS = 1.2
 
 
 class HeldCalls(bootsteps.StartStopStep):
@@ -32,7 +37,7 @@ class HeldCalls(bootsteps.StartStopStep):
 
     def __init__(self, consumer: Consumer, **options: Any) -> None:
         super().__init__(consumer, **options)
-        self.consumer = consumer
+        self.consumer, self.driver = consumer, ""
         #: The requests of calls, until they start.
         self.held: deque[Request] = deque()
         #: Those that wait for their time in a prefetch slot, and are not among the others yet.
@@ -40,7 +45,7 @@ class HeldCalls(bootsteps.StartStopStep):
         self.timers: dict[str, Any] = {}
 
     def start(self, consumer: Consumer) -> None:
-        driver = consumer.connection.transport.driver_type
+        self.driver = driver = consumer.connection.transport.driver_type
         limited = bool(consumer.initial_prefetch_count)
         self.fixed_limit = driver == "amqp" and limited and not consumer.qos_global
         signals.task_received.connect(self._received)
@@ -53,14 +58,15 @@ class HeldCalls(bootsteps.StartStopStep):
         signals.task_received.disconnect(self._received)
         while self.timers:
             self.timers.popitem()[1].cancel()
-        calls: dict[tuple[str, int], list[str]] = defaultdict(list)
-        for request in filter(_is_unstarted, (*self.held, *self.blocking)):
-            if header := header_in(request.request_dict):
-                calls[header.alias, header.version] += header.ids(request.id, request.args)
+        held = list(filter(_is_unstarted, (*self.held, *self.blocking)))
         self.held.clear()
         self.blocking.clear()
-        for (alias, version), ids in calls.items():
-            returns.add(alias, version, ids, wait=0)
+        if self.driver != "redis" or not held:
+            return _hand_back(held)
+        # This worker's last poll may still take a message, and would keep it until it exits.
+        soon = time.time() + LAST_POLL_SECONDS
+        _hand_back(r for r in held if not r.eta or r.eta.timestamp() < soon)
+        background.submit(partial(_hand_back, held), LAST_POLL_SECONDS)
 
     shutdown = stop
 
@@ -97,6 +103,15 @@ class HeldCalls(bootsteps.StartStopStep):
 
     def _forget_started(self) -> None:
         self.held = deque(filter(_is_unstarted, self.held))
+
+
+def _hand_back(requests: Iterable[Request]) -> None:
+    calls: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for request in filter(_is_unstarted, requests):
+        if header := header_in(request.request_dict):
+            calls[header.alias, header.version] += header.ids(request.id, request.args)
+    for (alias, version), ids in calls.items():
+        returns.add(alias, version, ids, wait=0)
 
 
 def _is_unstarted(request: Request) -> bool:

@@ -44,7 +44,7 @@ class Requests:
     def _whole(self, task_id: str, args: Any, kwargs: Any, route: routing.Route) -> RequestDict:
         name = self.task.name
         headers, properties, body, _ = composer.unsent(task_id, name, args, kwargs, route).content
-        properties["priority"] = priority = route.publish.get("priority")
+        properties["priority"] = priority = route.publish.get("priority", 0)
         where = {"exchange": "", "routing_key": self.queue}
         if self._is_announced:
             about = {"sender": name, "body": body, "headers": headers, **where}
