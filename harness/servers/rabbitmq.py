@@ -108,3 +108,8 @@ class QuorumRabbitMQ(RabbitMQ):
             "task_create_missing_queue_type": "quorum",
             "task_create_missing_queue_exchange_type": "topic",
         }
+
+    def kill(self) -> None:
+        """RabbitMQ saves its list of quorum queues late, and never recovers one that it missed."""
+        self.evaluate("[dets:sync(Table) || Table <- dets:all()]")
+        super().kill()

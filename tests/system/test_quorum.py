@@ -119,8 +119,8 @@ def test_held_calls_outlive_a_restart_of_the_broker(deploy, broker, queue):
     caller.delay_many("work", labelled(30), after=6 * SECOND)
     received(site.record, 30)
 
-    # Killed, RabbitMQ may never bring back a quorum queue that was declared a moment before.
-    broker.restart()
+    broker.kill()
+    broker.start()
 
     assert settled(caller) == {"done": 30}
     assert starts_by_label(site.record) == once_each(labelled(30))
