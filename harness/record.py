@@ -19,6 +19,7 @@ class Event:
     attempt: int | None = None
     due: float | None = None
     detail: Any = None
+    sliced: bool = False
     pid: int = field(default_factory=os.getpid)
     time: float = field(default_factory=time.time)
 

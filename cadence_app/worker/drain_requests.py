@@ -13,6 +13,7 @@ from celery import signals
 from celery.worker import state
 from celery.worker.request import Request
 
+from cadence_app import runtime
 from cadence_app.celeryapp import registry
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.dispatch import drains
@@ -74,6 +75,6 @@ def _may_have_revoked_a_call() -> bool:
 def _send_on_if_held(request: Request, until: float) -> None:
     if request.time_start is None or request.time_start > until:
         try:
-            drains.publish([Drain(*request.args)])
+            drains.publish([Drain(*request.args)], by=runtime.current().publish_with_timeout)
         except BrokerDown as error:
             log.warning("A backlog waits for the next sweep: %s", error)

@@ -1,5 +1,6 @@
 """Runs calls that one statement has started, one after another, through Celery's tracer."""
 
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -10,9 +11,10 @@ from typing import Any
 
 from billiard.common import terminate_handler_fired
 from celery import Task
-from django.db import OperationalError, connections
+from django.db import Error, connections
 from uuid_utils import uuid7
 
+from cadence_app import runtime
 from cadence_app.celeryapp import payload, registry
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
@@ -20,7 +22,6 @@ from cadence_app.dispatch import drains, recovery
 from cadence_app.dispatch.composer import BATCH_BYTES
 from cadence_app.dispatch.drains import Drain
 from cadence_app.models import DelayedCall
-from cadence_app.models.states import Lane
 from cadence_app.storage import statements, transitions
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.connection import internal_connection
@@ -54,6 +55,9 @@ class Slice:
             _batches(calls) if self.batched else (([c], s.version, s.options) for c, s in calls)
         )
         self.current: Step | None = None
+        #: The steps that could not go back, as a newer call waits under the key. It must not pass.
+        self._kept: list[Step] = []
+        self._putting_back = threading.Lock()
 
     def run(self, hostname: str | None, first: Callable[[], object]) -> None:
         """Call `first`, and then the task for each step that is not put back meanwhile."""
@@ -70,11 +74,17 @@ class Slice:
                 self._run(step, requests)
             if count:
                 pace.note(self.task.name, time.perf_counter() - began, count)
+            self.current = None
+            self._put_back()
+            while self._kept:
+                self._run(self._kept.pop(0), requests)
+                self._put_back()
         finally:
             self.current = None
             # A child told to stop has 0.1 s to live, and its parent records what it held.
             if not terminate_handler_fired():
-                self._put_back()
+                self.steps += self._kept
+                self._put_back(may_keep=False)
             for lease in held:
                 leases.release(lease)
 
@@ -136,16 +146,34 @@ class Slice:
             with internal_connection(self.alias) as using:
                 statements.begun(using, ids=[call.id for call in step[0]], version=step[1])
 
-    def _put_back(self) -> None:
-        if not (steps := list(iter(self._pop, None))):
-            return
-        slots = [call.slot for calls, _, _ in steps for call in calls if call.slot]
-        for lease in _leases(self.alias, steps):
-            leases.hold(lease)
-            background.run_now(partial(self._shelve, lease, slots))
+    def _put_back(self, may_keep: bool = True) -> None:
+        """Undo the start of the steps that have not begun, and have other children take them."""
+        with self._putting_back:
+            if not (steps := list(iter(self._pop, None))):
+                return
+            slots = [call.slot for calls, _, _ in steps for call in calls if call.slot]
+            for lease in _leases(self.alias, steps):
+                if not (may_keep and self._shelve_or_keep(lease, slots, steps)):
+                    leases.hold(lease)
+                    background.submit(partial(self._shelve_later, lease, slots), 0)
 
-    def _shelve(self, lease: Lease, slots: list[str]) -> None:
-        """Undo the start of calls, and have other children take them. An error repeats this."""
+    def _shelve_or_keep(self, lease: Lease, slots: list[str], steps: list[Step]) -> bool:
+        try:
+            left = self._shelve(lease, slots)
+        except Error:
+            return False  # They may have gone back even so, and must not be run here.
+        for calls, version, options in steps:
+            if version == lease.version and (kept := [c for c in calls if c.id in left]):
+                self._kept.append((kept, version, options))
+        return True
+
+    def _shelve_later(self, lease: Lease, slots: list[str]) -> None:
+        for call_id in self._shelve(lease, slots):
+            record(self.alias, call_id, lease.version, recovery.worker_lost("Its slice ended."))
+        leases.release(lease)
+
+    def _shelve(self, lease: Lease, slots: list[str]) -> set[str]:
+        """Put calls back on their shelf, and return the ids of those that are still running."""
         alias, version, ids = lease
         where = {"shelf": self.shelf.number, "region": self.shelf.region}
         with internal_connection(alias) as using:
@@ -155,20 +183,11 @@ class Slice:
                     backend.hold_keys(connection, slots, wait=False)
                 statements.put_back(using, ids=ids, version=version, **where)
             calls = DelayedCall.objects.using(using).filter(pk__in=ids, version=version)
-            left = list(calls.filter(transitions.IS_RUNNING).values_list("pk", "slot"))
-            keys = DelayedCall.objects.using(using).filter(lane=Lane.WAITING)
-            taken = set(
-                keys.filter(slot__in=[s for _, s in left if s]).values_list("slot", flat=True)
-            )
+            left = set(map(str, calls.filter(transitions.IS_RUNNING).values_list("pk", flat=True)))
         slow = self.drain._replace(generation=clock.now(), slow=self.task.name, resting=False)
         with suppress(BrokerDown):  # The next sweep sends others.
-            drains.publish(slow.all())
-        for pk, slot in left:
-            if slot in taken:  # A newer call waits under its key.
-                record(alias, str(pk), version, recovery.worker_lost("It was put back."))
-        if any(slot not in taken for _, slot in left):
-            raise OperationalError("A transaction holds a call that is to be put back.")
-        leases.release(lease)
+            drains.publish(slow.all(), by=runtime.current().publish_with_timeout)
+        return left
 
 
 def _batches(calls: list[tuple[Started, InSlice]]) -> list[Step]:

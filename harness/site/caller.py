@@ -1,5 +1,6 @@
 """The site's web process, without the HTTP: it arms and cancels when a deployment asks."""
 
+import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -84,6 +85,10 @@ class Caller:
 
     def cancel_all(self, **lookups: object) -> int:
         return DelayedCall.objects.filter(**lookups).cancel()
+
+    def labels(self, most: int | None = None, **lookups: object) -> dict[str, UUID]:
+        calls = DelayedCall.objects.filter(**lookups).values_list("payload", "pk")[:most]
+        return {json.loads(payload)[0][0]: pk for payload, pk in calls}
 
     def run_all_now(self) -> int:
         return DelayedCall.objects.run_now()

@@ -6,7 +6,6 @@ import time
 from typing import Any
 
 from celery import Task, shared_task, signals
-from celery._state import _task_stack
 
 from harness.site.tasks import attempt, note, wait_at
 
@@ -39,7 +38,7 @@ def observed(self: Task, label: str, how: str) -> str:
     seen = {name: request.get(name) for name in REQUEST}
     seen |= {name: delivery[name] for name in ("routing_key", "priority")}
     seen["ids"] = len({request.id, request.root_id, request.correlation_id})
-    note("start", label, {"request": seen, "id": request.id, "sliced": len(_task_stack) > 1})
+    note("start", label, {"request": seen, "id": request.id})
     if how == "retries" and not request.retries:
         raise self.retry(countdown=0)
     if how == "fails":
@@ -61,8 +60,8 @@ def errback(request: Any, error: Exception, traceback: str | None) -> None:
 
 @shared_task(name="brief")
 def brief(label: str, how: str = "") -> None:
-    """Takes no time, unless it is told to. It notes whether it is in a slice."""
-    note("start", label, len(_task_stack) > 1)
+    """Takes no time, unless it is told to."""
+    note("start", label)
     if how == "dies":
         os.kill(os.getpid(), signal.SIGKILL)
     if how == "hangs" and attempt() == 1:

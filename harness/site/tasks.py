@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from celery import Task, shared_task
+from celery._state import _task_stack
 
 from cadence_app import Refused, current_call, periodic, pulse
 from harness.record import Event, Kind, Record
@@ -24,7 +25,7 @@ def note(kind: Kind, label: str, detail: object = None, call: Any = None) -> Non
     about: dict[str, Any] = {}
     if call is not None:
         about = {"call": str(call.id), "attempt": call.attempt, "due": call.due_at.timestamp()}
-    record.write(Event(kind=kind, label=label, detail=detail, **about))
+    record.write(Event(kind=kind, label=label, detail=detail, sliced=len(_task_stack) > 1, **about))
 
 
 def wait_at(gate: str) -> None:

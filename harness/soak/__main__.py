@@ -1,4 +1,4 @@
-"""python -m harness.soak [--count N] [--seed N] [--database NAME] [--broker NAME]"""
+"""python -m harness.soak [--count N] [--bursts N] [--seed N] [--database NAME] [--broker NAME]"""
 
 import argparse
 import secrets
@@ -34,6 +34,8 @@ DRAINS_WITHIN = 180
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m harness.soak")
     parser.add_argument("--count", type=int, default=20_000, help="calls to arm (default 20,000)")
+    parser.add_argument("--bursts", type=int, default=10, help="bursts to arm besides (default 10)")
+    parser.add_argument("--burst", type=int, default=2000, help="calls in each (default 2,000)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--database", choices=DATABASES, default="postgres")
     parser.add_argument("--broker", choices=BROKERS, default="redis")
@@ -41,7 +43,9 @@ def main() -> int:
     # Leave through the blocks below, or the servers and workers would outlive this process.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     servers = f"{options.database} and {options.broker}"
-    print(f"Soaking {options.count:,} calls on {servers} with seed {options.seed}.", flush=True)
+    bursts = [options.burst] * options.bursts
+    total = options.count + sum(bursts)
+    print(f"Soaking {total:,} calls on {servers} with seed {options.seed}.", flush=True)
     with (
         DATABASES[options.database]() as database,
         BROKERS[options.broker]() as broker,
@@ -49,14 +53,16 @@ def main() -> int:
     ):
         passed = False
         try:
-            passed = soak(site, database, broker, options.count, options.seed)
+            passed = soak(site, database, broker, options.count, bursts, options.seed)
         finally:
             if not passed:
                 keep_evidence(site)
     return 0 if passed else 1
 
 
-def soak(site: Deployment, database: Database, broker: Broker, count: int, seed: int) -> bool:
+def soak(
+    site: Deployment, database: Database, broker: Broker, count: int, bursts: list[int], seed: int
+) -> bool:
     site.migrate()
     ledger, caller, stop = Ledger(), site.caller(), threading.Event()
     chaos = Chaos(site, database, broker, ledger, seed)
@@ -64,15 +70,16 @@ def soak(site: Deployment, database: Database, broker: Broker, count: int, seed:
     with ThreadPoolExecutor() as pool:
         faults = pool.submit(chaos.run, stop)
         try:
-            Traffic(caller, ledger, seed).run(count, max(count / CALLS_A_SECOND, SHORTEST))
+            Traffic(caller, ledger, seed).run(count, max(count / CALLS_A_SECOND, SHORTEST), bursts)
         finally:
             stop.set()
         faults.result()
     caller.reconnect()
     with suppress(TimeoutError):
-        wait_for(lambda: not unfinished(caller), "the calls", timeout=DRAINS_WITHIN, interval=1)
+        timeout = DRAINS_WITHIN + sum(bursts) / 1000
+        wait_for(lambda: not unfinished(caller), "the calls", timeout=timeout, interval=1)
     starts = site.record.starts()
-    findings = Audit(ledger, starts, site.record.ends()).findings()
+    findings = Audit(ledger, starts, site.record.ends(), caller.labels(state="dropped")).findings()
     others = {
         "rows left unfinished": unfinished(caller),
         "crashes": len(chaos.casualties()),
@@ -99,6 +106,8 @@ def figures(ledger: Ledger, findings: Findings, starts: list[Event]) -> dict[str
         "  cancelled, replaced or not kept": len(findings.withdrawn),
         "  cancelled too late, then killed": len(findings.cut_short),
         "  did not run after an operation raised": len(findings.unknown),
+        "  dropped, past their overdue": len(findings.dropped),
+        "started in a slice": len({start.label for start in starts if start.sliced}),
         "started in a batch with others": len(shared),
         "rescheduled": sum(entry.moved_at is not None for entry in ledger.entries),
         "cancelled or replaced too late": sum(e.too_late_at is not None for e in ledger.entries),
@@ -109,6 +118,8 @@ def figures(ledger: Ledger, findings: Findings, starts: list[Event]) -> dict[str
         "unexplained repeats": len(findings.unexplained_repeats),
         "lost": len(findings.lost),
         "early": len(findings.early),
+        "past overdue": len(findings.past_overdue),
+        "started more often than attempts": len(findings.too_often),
         "started after a True cancel": len(findings.started_after_cancel),
     }
 

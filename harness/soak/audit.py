@@ -1,6 +1,7 @@
-"""Holds the record against the ledger. It asks nothing of Cadence."""
+"""Holds the record against the ledger. Of Cadence it asks only what was dropped."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -9,6 +10,9 @@ from harness.soak.ledger import Entry, Fault, Ledger
 
 FINISH_WRITTEN_WITHIN = 0.25
 """Seconds from a target's end to its recorded finish: 50 ms, and room for a busy machine."""
+
+BEGINS_WITHIN = 0.5
+"""Seconds from the check of `overdue` to a target's first line, on a busy machine."""
 
 RECONNECTS_WITHIN = 2.0
 """Seconds from the database's return until a worker has written the finishes it had kept."""
@@ -24,23 +28,31 @@ class Findings:
     cut_short: list[str] = field(default_factory=list)
     repeats: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    past_overdue: list[str] = field(default_factory=list)
+    too_often: list[str] = field(default_factory=list)
     early: list[str] = field(default_factory=list)
     started_after_cancel: list[str] = field(default_factory=list)
     unexplained_repeats: list[str] = field(default_factory=list)
 
     @property
     def violations(self) -> list[str]:
-        return self.lost + self.early + self.started_after_cancel + self.unexplained_repeats
+        untimely = self.early + self.past_overdue + self.started_after_cancel
+        return self.lost + untimely + self.too_often + self.unexplained_repeats
 
 
 class Audit:
-    def __init__(self, ledger: Ledger, starts: list[Event], ends: list[Event]) -> None:
-        self._ledger = ledger
+    def __init__(
+        self, ledger: Ledger, starts: list[Event], ends: list[Event], dropped: Container[str] = ()
+    ) -> None:
+        """`dropped` has the labels of the calls that are recorded as dropped."""
+        self._ledger, self._dropped = ledger, dropped
         self._starts: dict[str, list[Event]] = defaultdict(list)
         self._last_start_by: dict[int, float] = {}
         for start in sorted(starts, key=lambda event: event.time):
             self._starts[start.label].append(start)
-            self._last_start_by[start.pid] = start.time
+            if not start.sliced:
+                self._last_start_by[start.pid] = start.time
         self._ends = {(end.label, end.pid, end.attempt): end.time for end in ends}
 
     def findings(self) -> Findings:
@@ -50,6 +62,14 @@ class Audit:
             self._outcome(entry, findings).append(entry.label)
             if any(start.time < _due(entry, start) for start in starts):
                 findings.early.append(entry.label)
+            if (
+                starts
+                and entry.overdue
+                and starts[0].time > entry.due + entry.overdue + BEGINS_WITHIN
+            ):
+                findings.past_overdue.append(entry.label)
+            if len(starts) > entry.attempts:
+                findings.too_often.append(entry.label)
             if entry.withdrawn_at and not all(self._died(s, entry.withdrawn_at) for s in starts):
                 findings.started_after_cancel.append(entry.label)
             for earlier, later in pairwise(starts):
@@ -64,6 +84,8 @@ class Audit:
             return findings.withdrawn
         if any(self._end(start) for start in self._starts[entry.label]):
             return findings.ran
+        if entry.label in self._dropped and entry.overdue:
+            return findings.dropped
         if entry.unknown in {"arm", "cancel", "replace"}:
             return findings.unknown
         if entry.too_late_at and self._cut_short(entry, entry.too_late_at):
@@ -96,7 +118,7 @@ class Audit:
         if end is None:
             return False
         if end < self._last_start_by[start.pid] <= kill.ended:
-            return True  # A process writes its finishes with its next start.
+            return True  # A process writes its finishes with its next message's start.
         deadline = end + FINISH_WRITTEN_WITHIN
         for fault in self._ledger.faults:
             back = fault.ended + RECONNECTS_WITHIN

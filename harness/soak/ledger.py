@@ -10,6 +10,8 @@ class Entry:
 
     label: str
     due: float
+    overdue: float | None = None
+    attempts: int = 5
     id: UUID | None = None
     moved_to: float | None = None
     moved_at: float | None = None

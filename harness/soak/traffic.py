@@ -30,8 +30,10 @@ class Traffic:
         self._random = random.Random(f"traffic {seed}")
         self._agenda = sched.scheduler(time.time)
 
-    def run(self, count: int, seconds: float) -> None:
-        """Arm `count` calls, spread over `seconds`, and follow each story to its end."""
+    def run(self, count: int, seconds: float, bursts: list[int]) -> None:
+        """Arm `count` calls and the bursts over `seconds`, and follow each story to its end."""
+        for size in bursts:
+            self._agenda.enter(self._random.uniform(0, seconds), 0, self._burst, [size])
         stories: list[tuple[Callable[[], None], int]] = [
             (self._leave, 1),
             (self._cancel, 1),
@@ -71,6 +73,23 @@ class Traffic:
         for entry, action in zip(self._random.sample(crowd, len(actions)), actions, strict=True):
             self._near_due(entry, action)
 
+    def _burst(self, size: int) -> None:
+        """Calls at one instant, in a partition of their own. Some bursts have an `overdue`."""
+        first, due = len(self._ledger.entries), self._soon()
+        overdue = self._random.choice([None, None, 2 + size / 2000])
+        burst = {
+            label: Entry(label=label, due=due, overdue=overdue)
+            for label in (f"call-{first + number}" for number in range(size))
+        }
+        self._ledger.entries += burst.values()
+        how: dict[str, Any] = {"at": _aware(due), "backoff": timedelta(seconds=1)}
+        how |= {"overdue": overdue and timedelta(seconds=overdue), "partition": str(first)}
+        with self._in_doubt("arm", *burst.values()):
+            self._caller.delay_many("work", [(label,) for label in burst], **how)
+            for label, call_id in self._caller.labels(10, partition=str(first)).items():
+                burst[label].id = call_id
+                self._near_due(burst[label], self._cancel_now)
+
     def _arm_twice(self, on_conflict: str) -> None:
         key = f"key-{len(self._ledger.entries)}"
         first, _ = self._arm(key=key)
@@ -86,7 +105,7 @@ class Traffic:
         task = task or self._random.choice(["work", "work", "batch"])
         seconds = 0.2 if self._random.random() < 0.01 else 0.002
         how |= {"at": _aware(entry.due), "backoff": timedelta(seconds=1)}
-        with self._in_doubt(entry, "arm"):
+        with self._in_doubt("arm", entry):
             call = self._caller.delay(task, entry.label, kwargs={"seconds": seconds}, **how)
             entry.id = call.id
             return entry, call
@@ -107,7 +126,7 @@ class Traffic:
     def _cancel_now(self, entry: Entry) -> None:
         if entry.id is None:
             return
-        with self._in_doubt(entry, "cancel"):
+        with self._in_doubt("cancel", entry):
             if self._caller.cancel(entry.id):
                 entry.withdrawn_at = time.time()
             else:
@@ -117,7 +136,7 @@ class Traffic:
         if entry.id is None:
             return
         entry.moved_to = self._soon()
-        with self._in_doubt(entry, "reschedule"):
+        with self._in_doubt("reschedule", entry):
             if self._caller.reschedule(entry.id, _aware(entry.moved_to)):
                 entry.moved_at = time.time()
             else:
@@ -127,11 +146,12 @@ class Traffic:
         return round(time.time() + self._random.uniform(0, FURTHEST), 3)
 
     @contextmanager
-    def _in_doubt(self, entry: Entry, operation: str) -> Iterator[None]:
+    def _in_doubt(self, operation: str, *entries: Entry) -> Iterator[None]:
         try:
             yield
         except DatabaseError:
-            entry.unknown = operation
+            for entry in entries:
+                entry.unknown = operation
             wait_for(self._caller.reconnect, "the database to come back")
 
 

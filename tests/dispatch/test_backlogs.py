@@ -215,14 +215,14 @@ def test_what_a_slow_call_holds_up_goes_back_and_uses_no_attempt(timeline):
     assert (sorted(labels()), {run.call.attempt for run in runs}) == (names, {1})
 
 
-def test_a_call_that_goes_back_yields_to_a_newer_one_under_its_key(timeline):
+def test_a_call_whose_key_is_armed_again_stays_in_its_slice(timeline):
     actions["slow"] = lambda task: (arm(note.s("new"), HOUR, key="k"), overrun(task))
     arm(act.s("slow"), NOW)
     old = arm(act.s("old"), NOW, key="k")
-    actions.update(dict.fromkeys(crowd("a", 5, task=act), lambda _: None))
+    actions.update(dict.fromkeys(["old", *crowd("a", 5, task=act)], lambda _: None))
     timeline.advance(HOUR)
 
-    assert (state(old), "old" in labels(), labels()[-1]) == ("cancelled", False, "new")
+    assert (state(old), labels()[:2], labels()[-1]) == ("done", ["slow", "old"], "new")
 
 
 def test_the_calls_of_a_lost_slice_count_an_attempt_and_then_start_alone(timeline):

@@ -48,7 +48,7 @@ def test_a_backlog_runs_in_slices_and_others_pass_it(sliced):
     starts = site.record.starts()
     assert starts_by_label(site.record) == once_each([*backlog, ["partition"], ["task"], ["plain"]])
     assert {"partition", "task", "plain"} <= {start.label for start in starts[:750]}
-    assert sum(start.detail is True for start in starts) > 750
+    assert sum(start.sliced for start in starts) > 750
 
 
 def test_a_call_that_kills_its_process_every_time_fails_alone(sliced):
@@ -60,7 +60,7 @@ def test_a_call_that_kills_its_process_every_time_fails_alone(sliced):
     site.worker(concurrency=1)
 
     assert settled(caller, 120) == {"done": 119, "failed": 1}
-    assert [start.detail for start in site.record.starts("call-110")] == [True, False]
+    assert [start.sliced for start in site.record.starts("call-110")] == [True, False]
     assert max(starts_by_label(site.record).values()) == 2
 
 
@@ -151,9 +151,9 @@ class TestOnOnePair:
             caller.delay_many("observed", crowd, after=NOW, **how)
             settled(caller)
 
-            assert site.record.starts(f"{kind} in a slice")[0].detail["sliced"]
+            assert site.record.starts(f"{kind} in a slice")[0].sliced
             assert story(site, f"{kind} in a slice", redis) == as_messages[kind]
-        assert not any(start.detail["sliced"] for k in kinds for start in site.record.starts(k))
+        assert not any(start.sliced for k in kinds for start in site.record.starts(k))
         linked = {"returns": 1 + 150 + 3 * 149, "retries": 2}
         wait_for(lambda: Counter(e.detail for e in site.record.ends("links")) == linked, "links")
         assert worker.running
@@ -168,7 +168,7 @@ class TestOnOnePair:
 
         assert settled(caller) == {"done": 150}
         assert starts_by_label(site.record) == once_each(calls) + Counter(["call-140"])
-        assert site.record.starts("call-140")[0].detail is True
+        assert site.record.starts("call-140")[0].sliced
 
     @pytest.mark.parametrize("need", ["events", "tasks per child", "rate limit", "revoke"])
     def test_what_only_the_main_process_does_still_happens(self, sliced, redis, need):
@@ -187,7 +187,7 @@ class TestOnOnePair:
 
         revoked = {"done": 149, "cancelled": 1}
         assert settled(caller) == (revoked if need == "revoke" else {"done": 150})
-        assert not any(start.detail for start in site.record.starts())
+        assert not any(start.sliced for start in site.record.starts())
 
 
 def story(site, label, redis):

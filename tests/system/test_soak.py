@@ -12,7 +12,8 @@ from harness.soak.ledger import Entry, Fault, Ledger
 @pytest.mark.system
 @pytest.mark.slow
 def test_a_short_soak_finds_no_violation(database_name, broker_name):
-    command = [sys.executable, "-m", "harness.soak", "--count=1000", "--seed=1"]
+    command = [sys.executable, "-m", "harness.soak", "--count=700", "--seed=1"]
+    command += ["--bursts=3", "--burst=300"]
     command += [f"--database={database_name}", f"--broker={broker_name}"]
     assert subprocess.run(command, cwd=ROOT).returncode == 0
 
@@ -98,3 +99,8 @@ def test_the_audit_finds_a_start_on_either_side_of_a_true_cancel():
     assert audit(attempt(10, 11), withdrawn_at=9).started_after_cancel == ["call"]
     assert audit(attempt(10, 11), withdrawn_at=12).started_after_cancel == ["call"]
     assert audit(attempt(10, None), [kill(11)], withdrawn_at=9).started_after_cancel == ["call"]
+
+
+def test_the_audit_finds_a_start_past_overdue_and_one_too_many():
+    assert audit(attempt(13, 14), overdue=1).violations == ["call"]
+    assert audit(attempt(10, None) + AGAIN, [kill(20)], attempts=1).violations == ["call"]
