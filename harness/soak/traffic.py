@@ -33,7 +33,7 @@ class Traffic:
     def run(self, count: int, seconds: float, bursts: list[int]) -> None:
         """Arm `count` calls and the bursts over `seconds`, and follow each story to its end."""
         for size in bursts:
-            self._agenda.enter(self._random.uniform(0, seconds), 0, self._burst, [size])
+            self._agenda.enter(self._random.uniform(0, seconds), 0, self._burst, (size,))
         stories: list[tuple[Callable[[], None], int]] = [
             (self._leave, 1),
             (self._cancel, 1),
