@@ -29,7 +29,7 @@ from cadence_app import (
     reschedule,
 )
 from cadence_app.calls import keys
-from cadence_app.celeryapp import call_header
+from cadence_app.celeryapp import call_header, registry
 from cadence_app.models import DelayedCall, Mark
 from cadence_app.storage import rounds, statements, transitions
 from cadence_app.testing import Timeline
@@ -247,12 +247,17 @@ class Promises(RuleBasedStateMachine):
                 self.check_start(call, started.attempt, self.timeline.now)
                 call.state = "running"
         else:
-            self.timeline.deliver(message)
+            self.hand_over(message)
+
+    def hand_over(self, message):
+        self.timeline.deliver(message)
+        if message.task == registry.SWEEP:
+            self.swept_at = self.timeline.now
 
     @precondition(lambda self: self.delivered)
     @rule(number=numbers)
     def deliver_again(self, number):
-        self.timeline.deliver(self.pick(self.delivered, number))
+        self.hand_over(self.pick(self.delivered, number))
 
     # The promises.
 
