@@ -1,7 +1,7 @@
 """Takes pending calls up: as messages if their queue has room, and otherwise onto shelves."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cadence_app import runtime
@@ -17,6 +17,8 @@ from cadence_app.storage.connection import internal_connection
 
 #: A call that is later than this does not overtake those of its task that are queued.
 ON_TIME = clock.SECOND
+#: The fields that decide a call's shelf.
+KIND = slice(Pending._fields.index("queue"), None)
 
 
 class Taken(NamedTuple):
@@ -39,8 +41,12 @@ def take(
     calls: Sequence[Pending],
     publish: Publish | None = None,
     bundle: int = BUNDLE,
+    on_shelved: Callable[[], None] = lambda: None,
 ) -> Taken:
-    """Send or shelve pending calls, and drop those that are too late. Raises `BrokerDown`."""
+    """Send or shelve pending calls, and drop those that are too late. Raises `BrokerDown`.
+
+    `on_shelved` is called before workers are told, so that what it sends does not wait behind them.
+    """
     now = clock.now()
     fit, crowded = window.split(alias, calls, now)
     if runtime.current().has_backlogs:
@@ -52,16 +58,21 @@ def take(
         if call.wake_at > now:
             left.append(call)
         elif call.start_by < now:
-            late.append(call.id.hex)
+            late.append(call.id)
         elif place := places.of(call):
-            groups[place, call.version].append(call.id.hex)
+            groups[place, call.version].append(call.id)
         else:
             fit.append(call)
     sent = 0
-    if ids := [call.id.hex for call in fit]:
+    if ids := [call.id for call in fit]:
         which = {"region": region, "ids": ids, "until": runtime.current().horizon(now)}
         sent = send(alias, statements.claim_ids, publish, bundle, **which)
-    return Taken(sent, _drop(alias, late) + _shelve(alias, region, groups, publish), left)
+    shelved, ranks = _shelve(alias, groups)
+    if count := shelved + _drop(alias, late):
+        on_shelved()
+    for queue, rank in ranks.items():
+        drains.start(alias, region, queue, rank, publish)
+    return Taken(sent, count, left)
 
 
 def _unless_overtaking(
@@ -89,9 +100,8 @@ def _drop(alias: str, ids: list[str]) -> int:
     return len(dropped)
 
 
-def _shelve(
-    alias: str, region: int, groups: dict[tuple[Place, int], list[str]], publish: Publish | None
-) -> int:
+def _shelve(alias: str, groups: dict[tuple[Place, int], list[str]]) -> tuple[int, dict[str, int]]:
+    """Return how many calls were shelved, and the first rank among them in each queue."""
     count, ranks = 0, dict[str, int]()
     for ((shelf, queue, rank), version), ids in groups.items():
         with internal_connection(alias) as using:
@@ -99,9 +109,7 @@ def _shelve(
         if rows:
             count += len(rows)
             ranks[queue] = min(rank, ranks.get(queue, rank))
-    for queue, rank in ranks.items():
-        drains.start(alias, region, queue, rank, publish)
-    return count
+    return count, ranks
 
 
 class Places:
@@ -112,7 +120,7 @@ class Places:
         self._known: dict[tuple[object, ...], Place | None] = {}
 
     def of(self, call: Pending) -> Place | None:
-        kind = call[Pending._fields.index("queue") :]
+        kind = call[KIND]
         if kind in self._known:
             return self._known[kind]
         name = registry.current_name(call.task)

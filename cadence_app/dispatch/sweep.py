@@ -3,9 +3,9 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from django.db import Error, connections
-from django.db.models import Q
 
 from cadence_app import runtime
 from cadence_app.celeryapp.message import BrokerDown
@@ -123,9 +123,7 @@ class Sweep:
             if needs_recovery:
                 recovery.probe_for_lost_messages(self.alias, region)
                 has_chores = True
-        if self.has_more:
-            bookings.go_on(self.alias, self.is_sequel)
-        elif self.is_sequel:
+        if self.is_sequel and not self.has_more:
             bookings.end_series(self.alias)
         if not self.is_sequel:
             self._tidy(has_chores)
@@ -154,8 +152,8 @@ class Sweep:
                 stored.put(name, self.recorded_at)
         return True
 
-    def _take(self, region: int, calls: list[Pending]) -> intake.Taken:
-        taken = intake.take(self.alias, region, calls)
+    def _take(self, region: int, calls: list[Pending], **more: Any) -> intake.Taken:
+        taken = intake.take(self.alias, region, calls, **more)
         self.count += taken.sent + taken.shelved
         self.progress(taken.sent + taken.shelved)
         return taken
@@ -168,14 +166,14 @@ class Sweep:
         """Take up every call that was due by then, oldest first. Only locked rows are left."""
         locked, looked_ahead = 0, 0
         while not self.stop():
-            page = window.read(self.alias, locked, locked + BATCH, region=region, wake_at__lte=by)
-            taken = self._take(region, page)
+            page = window.read(self.alias, region, by, BATCH, skip=locked)
+            is_a_part = self.in_parts and len(page) == BATCH
+            taken = self._take(region, page, **{"on_shelved": self._go_on} if is_a_part else {})
             locked += max(0, len(page) - taken.sent - taken.shelved)
             # Under eager mode, a call that was sent has run, and may have armed the next.
             if len(page) < BATCH and not taken.sent:
                 return
-            if len(page) == BATCH and taken.shelved and self.in_parts:
-                self.has_more = True
+            if is_a_part and taken.shelved:
                 return
             if clock.now() > self.recorded_at + self.conf.discreteness:
                 self._record_sweep()
@@ -187,15 +185,20 @@ class Sweep:
                 looked_ahead = clock.now()
                 self._send_ahead(region, by)
 
+    def _go_on(self) -> None:
+        if not self.has_more:
+            self.has_more = True
+            bookings.go_on(self.alias, self.is_sequel)
+
     def _send_ahead(self, region: int, after: int) -> None:
         """Send calls that are nearly due, up to MAX_AHEAD, as workers hold them in memory.
 
         A crowd stays pending, and a sweep is booked to shelve it when it is due.
         """
         now, began = clock.now(), time.monotonic()
-        ahead = {"region": region, "wake_at__lte": runtime.current().horizon(now)}
+        until = runtime.current().horizon(now)
         room, pages, again = None, 0, []
-        while page := window.read(self.alias, 0, BATCH, wake_at__gt=after, **ahead):
+        while page := window.read(self.alias, region, until, BATCH, after):
             room = self._room(now) if room is None else room
             if self.stop():
                 return
@@ -232,9 +235,8 @@ class Sweep:
 
     def _send_beside(self, region: int, at: int, crowd: set[tuple[str, str]], room: int) -> int:
         """Send the calls that are due at the same instant as a crowd, however large that is."""
-        others = [~Q(queue=queue, task=task) for queue, task in crowd]
         try:
-            calls = window.read(self.alias, 0, min(room, BATCH), *others, region=region, wake_at=at)
+            calls = window.read_beside(self.alias, region, at, min(room, BATCH), crowd)
         except Error as error:  # It reads past the whole crowd, which a timeout may not allow.
             log.warning("Calls that are due together with a crowd may be late: %r", error)
             return 0

@@ -1,11 +1,11 @@
 """Decides which calls a queue has room for as messages. The others stay in the table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
-from django.db.models import Sum
+from django.db.models import Q, Sum
 
 from cadence_app import runtime
 from cadence_app.celeryapp import registry
@@ -14,7 +14,9 @@ from cadence_app.core.conf import conf
 from cadence_app.models import DelayedCall, State
 from cadence_app.models.fields import as_microseconds
 from cadence_app.storage import transitions
+from cadence_app.storage.compiled import Select
 from cadence_app.storage.connection import internal_connection
+from cadence_app.storage.statements import ID
 
 #: A queue holds this many messages that are due already, and as many for each `MOMENT` to come.
 MESSAGES = 100
@@ -30,7 +32,7 @@ DUE = 0
 class Pending(NamedTuple):
     """What is read of a call to decide how it reaches a worker."""
 
-    id: Any
+    id: str
     wake_at: int
     start_by: int
     size: int
@@ -44,25 +46,45 @@ class Pending(NamedTuple):
     lane: int
 
 
-COLUMNS = ("pk", as_microseconds("wake_at"), transitions.start_by(), *Pending._fields[3:])
+COLUMNS = (as_microseconds("wake_at"), transitions.start_by(), *Pending._fields[3:])
+_page = Select(
+    lambda region, after, until: Q(
+        region=region, state=State.PENDING, wake_at__gt=after, wake_at__lte=until
+    ),
+    [ID, "wake_at", *COLUMNS[1:]],
+    ["wake_at"],
+)
 
 
-def read(alias: str, first: int, last: int, *conditions: Any, **lookups: Any) -> list[Pending]:
+def read(
+    alias: str, region: int, until: int, limit: int, after: int = clock.EARLIEST - 1, skip: int = 0
+) -> list[Pending]:
     """Return a page of pending calls, in the order in which they wake."""
     with internal_connection(alias) as using:
-        calls = DelayedCall.objects.using(using).filter(*conditions, state=State.PENDING, **lookups)
-        rows: Any = calls.order_by("wake_at").values_list(*COLUMNS)
-        return list(map(Pending._make, rows[first:last]))
+        rows = _page(using, region=region, after=after, until=until, limit=limit, skip=skip)
+    return list(map(Pending._make, rows))
+
+
+def read_beside(
+    alias: str, region: int, at: int, limit: int, crowd: Iterable[tuple[str, str]]
+) -> list[Pending]:
+    """Return pending calls that wake at one instant, but for those of these queues and tasks."""
+    others = [~Q(queue=queue, task=task) for queue, task in crowd]
+    with internal_connection(alias) as using:
+        calls: Any = DelayedCall.objects.using(using).filter(
+            *others, region=region, state=State.PENDING, wake_at=at
+        )
+        return [Pending(str(pk), *row) for pk, *row in calls.values_list("pk", *COLUMNS)[:limit]]
 
 
 def read_ids(alias: str, ids: Sequence[str], region: int, until: int) -> list[Pending]:
     """Return those that are pending in the region. The query has only ids, to use their index."""
     with internal_connection(alias) as using:
         rows: Any = DelayedCall.objects.using(using).filter(pk__in=ids)
-        found = list(rows.values_list(*COLUMNS, "state", "region", as_microseconds("due_at")))
+        found = list(rows.values_list("pk", *COLUMNS, "state", "region", as_microseconds("due_at")))
     return [
-        Pending(*row)
-        for *row, state, rank, due in found
+        Pending(str(pk), *row)
+        for pk, *row, state, rank, due in found
         if state == State.PENDING and rank == region and due <= until
     ]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from django.db import connections
-from django.db.models import BigIntegerField, F, Func, Lookup, TextField, Value
+from django.db.models import BigIntegerField, F, Func, Lookup, Q, TextField, Value
 
 from cadence_app.storage.backends import Connection, get_backend
 from cadence_app.storage.transitions import Change
@@ -119,3 +119,23 @@ class Update:
         if variant not in self._compiled:
             self._compiled[variant] = get_backend(connection).compile(connection, self, one_id)
         return self._compiled[variant]
+
+
+class Select:
+    """A query for a page of calls in an index's order. It is also given a `limit` and a `skip`."""
+
+    def __init__(
+        self, rule: Callable[..., Q], columns: Sequence[Any], order: Sequence[str]
+    ) -> None:
+        self.rule, self.columns, self.order = rule, columns, order
+        self._compiled: dict[str, Any] = {}
+
+    def __call__(self, using: str, /, *, skip: int = 0, **values: Any) -> list[Row]:
+        connection = connections[using]
+        backend = get_backend(connection)
+        if connection.vendor not in self._compiled:
+            where = self.rule(*map(Param, inspect.signature(self.rule).parameters))
+            self._compiled[connection.vendor] = backend.compile_select(connection, self, where)
+        return backend.select(
+            connection, self._compiled[connection.vendor], values | {"skip": skip}
+        )

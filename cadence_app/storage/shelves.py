@@ -9,11 +9,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from cadence_app.models import DelayedCall, State
+from django.db.models import Q
+
+from cadence_app.models import State
+from cadence_app.storage.compiled import Select
+from cadence_app.storage.transitions import nearly_always
 
 #: The widths in bits, from the lowest. The lowest bit of a task's is set if it cannot be sliced.
 TASK_BITS, RANK_BITS, LINE_BITS = 25, 8, 30
 LAST = 2**63 - 1
+ORDER = ("shelf", "turn", "due_at")
 
 
 class Shelf(NamedTuple):
@@ -49,27 +54,23 @@ def _last(shelf: int, bits: int) -> int:
     return shelf | ((1 << bits) - 1)
 
 
-def _between(calls: Any, low: int, high: int) -> Any:
-    queued = calls.filter(shelf__gte=low, shelf__lte=high, turn__gte="", state=State.QUEUED)
-    return queued.order_by("shelf", "turn", "due_at")
+def _between(low: Any, high: Any) -> Q:
+    return Q(shelf__gte=low, shelf__lte=high, turn__gte="") & nearly_always(Q(state=State.QUEUED))
+
+
+_first = Select(_between, ("shelf", *Shelf._fields[1:]), ORDER)
 
 
 def of_queue(calls: Any, shelf: Shelf) -> Any:
     """Return those of the calls that are queued in this shelf's queue, in the index's order."""
     low = _line(shelf.region, shelf.queue)
-    return _between(calls, low, _last(low, TASK_BITS + RANK_BITS))
+    return calls.filter(_between(low, _last(low, TASK_BITS + RANK_BITS))).order_by(*ORDER)
 
 
-def _first(using: str, low: int, high: int, **where: Any) -> Shelf | None:
-    calls = _between(DelayedCall.objects.using(using).filter(**where), low, high)
-    rows = calls.values_list("shelf", *Shelf._fields[1:])
-    return next(map(Shelf._make, rows[:1]), None)
-
-
-def _walk(using: str, low: int, high: int, bits: int = 0, **where: Any) -> Iterator[Shelf]:
+def _walk(using: str, low: int, high: int, bits: int = 0) -> Iterator[Shelf]:
     """Yield each shelf in a range, or the first of those that differ only in the lowest bits."""
-    while low <= high and (found := _first(using, low, high, **where)):
-        yield found
+    while low <= high and (rows := _first(using, low=low, high=high, limit=1)):
+        yield (found := Shelf._make(rows[0]))
         low = _last(found.number, bits) + 1
 
 
@@ -90,12 +91,13 @@ def next_in_turn(
     """
     low = _line(region, queue)
     high = _last(low, TASK_BITS + RANK_BITS)
-    for head in _walk(using, low, high, TASK_BITS, queue=queue):
+    for head in _walk(using, low, high, TASK_BITS):
         end = _last(head.number, TASK_BITS)
         last = served.get(head.rank, -1)
-        later = _walk(using, last + 1, end, queue=queue) if last >= head.number else ()
-        for shelves in (later, [head], _walk(using, head.number + 1, end, queue=queue)):
+        later = _walk(using, last + 1, end) if last >= head.number else ()
+        for shelves in (later, [head], _walk(using, head.number + 1, end)):
             for shelf in shelves:
-                if shelf.number not in passed:
+                # Another queue's digest might be the same.
+                if shelf.number not in passed and shelf.queue == queue:
                     return shelf
     return None

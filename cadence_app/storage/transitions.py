@@ -10,7 +10,17 @@ and a statement compiled once.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from django.db.models import BigIntegerField, Case, ExpressionWrapper, F, Q, TextField, Value, When
+from django.db.models import (
+    BigIntegerField,
+    BooleanField,
+    Case,
+    ExpressionWrapper,
+    F,
+    Q,
+    TextField,
+    Value,
+    When,
+)
 from django.db.models.functions import Coalesce, Greatest, Least, StrIndex
 from django.db.models.lookups import GreaterThan, GreaterThanOrEqual, LessThan
 
@@ -61,6 +71,14 @@ def _wide(value: Any) -> Any:
 
 def _either(condition: Q, then: Any, otherwise: Any) -> Case:
     return Case(When(condition, then=_wide(then)), default=otherwise, output_field=INTEGER)
+
+
+def nearly_always(condition: Q) -> Q:
+    """Hide from the planner a condition that nearly every row of an index's range meets.
+
+    PostgreSQL would guess that one row meets it, and so sort the whole range to find the first few.
+    """
+    return Q(Case(When(condition, then=True), default=False, output_field=BooleanField()))
 
 
 def start_by(first_attempt: int = 0) -> Coalesce:
@@ -215,7 +233,7 @@ def shelve(shelf: Any, queue: Any) -> Change:
 def next_on(shelf: Any, turn: Any, task: Any, queue: Any, now: Any) -> Q:
     """Return the calls on a shelf from this turn on. Two tasks' digests might be the same."""
     where = Q(shelf=shelf, turn__gte=turn, due_at__lte=now)
-    return where & Q(state=State.QUEUED, task=task, queue=queue)
+    return where & nearly_always(Q(state=State.QUEUED, task=task, queue=queue))
 
 
 def claim_shelved(where: Q, now: Any, recovery_delay: Any, home: Any) -> Change:

@@ -57,7 +57,7 @@ def send_what_is_near() -> int:
             advance(alias, ids, until)
         sent = BATCH
         while sent == BATCH:
-            calls = window.read(alias, 0, BATCH, region=region, wake_at__lte=until)
+            calls = window.read(alias, region, until, BATCH)
             count += (sent := intake.take(alias, region, calls).sent)
     return count
 

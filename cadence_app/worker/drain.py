@@ -75,7 +75,7 @@ def take(drain: Drain, task: Task) -> None:
     turns, notes = _turns[drain[:3]], drain_requests.notes_in(task.request)
     was_sent_on = time.time() > notes.received + drain_requests.HOLD_SECONDS
     try:
-        if drain.new:
+        if drain.new and drain.number == 0:
             drains.arrived(drain)
         # One that was sent on still serves, or a worker that is always behind would never do so.
         if turns.is_current(drain) and not (was_sent_on and turns.served_at > notes.received):

@@ -67,7 +67,7 @@ def worker(seed, finished):
     now = clock.now() + 3600 * clock.SECOND
     while not finished.is_set():
         due = {"now": now, "recovery_delay": 1, "home": 0, "region": 0, "until": now}
-        ids = [call.id.hex for call in window.read("default", 0, 3, region=0, wake_at__lte=now)]
+        ids = [call.id for call in window.read("default", 0, now, 3)]
         for call_id, _, version, *_ in statements.claim_ids("default", ids=ids, **due):
             call = {"ids": [call_id], "version": version, "now": now}
             if not statements.start("default", lease_end=now, **call, **name):

@@ -12,7 +12,7 @@ from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.storage.backends import INTERNAL_SUFFIX, Connection, project_alias
 from cadence_app.storage.backends.rows import Rows
-from cadence_app.storage.compiled import Row, Update, Values
+from cadence_app.storage.compiled import Row, Select, Update, Values
 from cadence_app.storage.inserts import Groups, NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls
 from cadence_app.storage.transitions import Change
@@ -66,6 +66,13 @@ class Backend(ABC):
     ) -> tuple[list[Row], int | None]:
         count = len(self.update(connection, first, given))
         return self.update(connection, statement, values), count
+
+    @abstractmethod
+    def compile_select(self, connection: Connection, statement: Select, where: Q) -> Any:
+        """Return whatever `select` needs to run the query."""
+
+    @abstractmethod
+    def select(self, connection: Connection, compiled: Any, values: Values) -> list[Row]: ...
 
     @abstractmethod
     def delete_finished(self, connection: Connection, before: int, limit: int) -> int: ...

@@ -28,15 +28,16 @@ class PostgreSQL(ReturningBackend):
         "current_setting('transaction_read_only')::boolean OR EXISTS(SELECT FROM "
         f"pg_subscription_rel WHERE srrelid = to_regclass('{DelayedCall._meta.db_table}'))"
     )
+    # A limit the planner cannot see makes it walk the index in order. Given a number, and
+    # statistics from before a burst, it would sort every due row again for each batch.
+    limit_sql = "(SELECT %s::integer)"
     rows = PostgreSQLRows()
 
     def ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
 
     def free_rows(self, table: str, where: str, limit: str | None, by: str) -> str:
-        # A limit the planner cannot see makes it walk the index in order. Given a number, and
-        # statistics from before a burst, it would sort every due row again for each batch.
-        first = f" ORDER BY {by} LIMIT (SELECT {limit}::integer)" if limit else ""
+        first = f" ORDER BY {by} LIMIT {self.limit_sql % limit}" if limit else ""
         free = f"SELECT ctid FROM {table} WHERE {where}{first} FOR UPDATE SKIP LOCKED"
         return f"ctid = ANY(ARRAY({free}))"
 

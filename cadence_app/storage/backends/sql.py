@@ -18,9 +18,9 @@ from cadence_app.models.states import Lane
 from cadence_app.storage.backends import Connection
 from cadence_app.storage.backends.base import Backend, Bulk
 from cadence_app.storage.backends.pipeline import Pipeline
-from cadence_app.storage.compiled import LISTS, Param, Row, Values
+from cadence_app.storage.compiled import LISTS, Param, Row, Select, Values
 from cadence_app.storage.inserts import DEFAULTS, FIELDS, NewCall, by_column, is_constant
-from cadence_app.storage.transitions import Change
+from cadence_app.storage.transitions import Change, nearly_always
 
 
 class Sql(NamedTuple):
@@ -87,7 +87,7 @@ def _is_free(lane: Lane) -> Q:
 def condition(connection: Connection, change: Change) -> Sql:
     if change.free_lane is None:
         return expressions(connection, change.where)
-    return expressions(connection, change.where & _is_free(change.free_lane))
+    return expressions(connection, change.where & nearly_always(_is_free(change.free_lane)))
 
 
 def insert_into(connection: Connection, names: Iterable[str]) -> str:
@@ -127,6 +127,8 @@ class SqlBackend(Backend):
     clock: str
     #: SQL that is true on a copy that cannot be written.
     is_replica: str
+    #: SQL for the limit of a query that must walk an index in order.
+    limit_sql = "%s"
 
     @abstractmethod
     def ids(self, ids: Sequence[str]) -> Any:
@@ -158,6 +160,17 @@ class SqlBackend(Backend):
                 raise
 
             return list(cursor.fetchall()) if fetch else []
+
+    def compile_select(self, connection: Connection, statement: Select, where: Q) -> Sql:
+        columns, rows = expressions(connection, *statement.columns), expressions(connection, where)
+        return Sql(
+            f"SELECT {columns.text} FROM {table(connection)} WHERE {rows.text}"
+            f" ORDER BY {', '.join(statement.order)} LIMIT {self.limit_sql} OFFSET %s",
+            (*columns.names, *rows.names, "limit", "skip"),
+        )
+
+    def select(self, connection: Connection, compiled: Sql, values: Values) -> list[Row]:
+        return self.execute(connection, compiled.text, self.bind(compiled, values))
 
     def for_reuse(self, connection: Connection, text: str) -> str:
         """Return the statement, or a cheaper way to run it again."""

@@ -27,7 +27,7 @@ from cadence_app.storage.backends.mongodb.rows import MongoRows
 from cadence_app.storage.backends.mongodb.sorting import SortsFirst
 from cadence_app.storage.backends.mongodb.steps import Steps, change, steps_of
 from cadence_app.storage.backends.mongodb.writes import COLLECTION, Write
-from cadence_app.storage.compiled import Row, Update, Values
+from cadence_app.storage.compiled import Row, Select, Update, Values
 from cadence_app.storage.inserts import NewCall, OnConflict, Submit
 from cadence_app.storage.selection import Calls, is_plain, with_ids
 from cadence_app.storage.transitions import Change
@@ -88,6 +88,18 @@ class MongoDB(FindThenUpdateBackend):
         self, connection: Any, statement: Update, values: Values, ids: Sequence[str]
     ) -> list[Row]:
         return change(connection, statement, values, ids)
+
+    def compile_select(self, connection: Any, statement: Select, where: Q) -> Any:
+        filled = mql.template(mql.condition(connection, Change(where, {})))
+        order = [(name, 1) for name in statement.order]
+        return filled, mql.Projection(connection, statement.columns), order
+
+    def select(self, connection: Any, compiled: Any, values: Values) -> list[Row]:
+        where, columns, order = compiled
+        page = {"sort": order, "skip": values["skip"], "limit": values["limit"]}
+        with sessions.errors():
+            found = documents.find(connection, where(values), columns.fields, **page)
+            return list(map(columns.row, found))
 
     def delete_finished(self, connection: Any, before: int, limit: int) -> int:
         old = {"finished_at": {"$lt": before}}
