@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 #: How long a drain message rests while nothing of its backlog can start.
 REST = clock.SECOND // 4
+#: How long one message goes on taking slices while no other task waits.
+STAY_SECONDS = 0.07
 #: About what a message costs a worker.
 MESSAGE_SECONDS = 0.001
 #: One drain message tries at most this many shelves.
@@ -77,8 +79,15 @@ def take(drain: Drain, task: Task) -> None:
     try:
         if drain.new and drain.number == 0:
             drains.arrived(drain)
-        # One that was sent on still serves, or a worker that is always behind would never do so.
-        if turns.is_current(drain) and not (was_sent_on and turns.served_at > notes.received):
+        if not turns.is_current(drain):
+            return
+        # It gives way only if another has served since it came, or a busy worker would never serve.
+        may_give_way = turns.served_at > notes.received
+        if was_sent_on and may_give_way:
+            return
+        if may_give_way and drain_requests.another_waits():
+            drains.publish([drain._replace(new=False)])
+        else:
             Taking(drain._replace(new=False), task, turns, notes, was_sent_on).take()
     except (Error, BrokerDown) as error:
         log.warning("The backlog of %r waits for the next sweep: %r", drain.queue, error)
@@ -123,13 +132,22 @@ class Taking:
         )
 
     def _run(self, shelf: Shelf, task: Task) -> bool:
-        drain, now, batch = self.drain, clock.now(), registry.batch_size(task)
-        values = {"now": now, "lease_end": now + conf().lease, "worker": leases.worker}
-        values |= {"limit": batch or pace.size(task.name), "shared": bool(batch)}
+        """Run a slice, and then more from the same shelf while nothing else needs this child."""
+        drain, until = self.drain._replace(rank=shelf.rank), time.perf_counter() + STAY_SECONDS
+        hostname, values = self.drain_task.request.hostname, _start_values(shelf, task)
         if not (rows := self._next(shelf, statements.start_slice, values)):
             return False
-        calls = Slice(drain._replace(rank=shelf.rank), shelf, task, rows)
-        calls.run(self.drain_task.request.hostname, first=lambda: self._send_on(shelf))
+        Slice(drain, shelf, task, rows).run(hostname, first=lambda: self._send_on(shelf))
+        while (
+            len(rows) == values["limit"]
+            and time.perf_counter() < until
+            and pace.is_quick(task.name)
+            and not drain_requests.another_waits()
+        ):
+            values = _start_values(shelf, task) | {"turn": self.turns.turns[shelf.number]}
+            if rows := successes.start(drain.alias, statements.start_slice, **values):
+                self._served(shelf, rows)
+                Slice(drain, shelf, task, rows).run(hostname)
         return True
 
     def _send(self, shelf: Shelf) -> bool:
@@ -138,7 +156,7 @@ class Taking:
         if window.Window(drain.alias, drain.queue, now, window.DUE).is_full_of(shelf.task):
             return False
         limit = registry.batch_size(registry.find(name)) or pace.size(name, MESSAGE_SECONDS)
-        values = {"now": now, "recovery_delay": conf().recovery_delay, "limit": limit}
+        values = _on(shelf) | {"now": now, "recovery_delay": conf().recovery_delay, "limit": limit}
         if not (rows := self._next(shelf, statements.claim_shelved, values)):
             return False
         drop_and_publish(drain.alias, [Claimed(*row[:-1]) for row in rows], now, drain.region)
@@ -147,17 +165,18 @@ class Taking:
 
     def _next(self, shelf: Shelf, statement: Any, values: dict[str, Any]) -> list[Any]:
         """Run the statement on the turns after the last that was served, or else from the first."""
-        values |= {"shelf": shelf.number, "task": shelf.task, "queue": shelf.queue}
-        values["home"], last = conf().region, self.turns.turns.get(shelf.number)
-        rows = []
+        last, rows = self.turns.turns.get(shelf.number), []
         if last is not None and last >= shelf.turn:
             with internal_connection(self.drain.alias) as using:
                 # No text lies between these two, as a partition has no NUL.
                 rows = statement(using, turn=f"{last}\x01", **values)
         if rows := rows or successes.start(self.drain.alias, statement, turn="", **values):
-            self.turns.turns[shelf.number] = max(row[-1] for row in rows)
-            self.turns.served_at = time.time()
+            self._served(shelf, rows)
         return rows
+
+    def _served(self, shelf: Shelf, rows: list[Any]) -> None:
+        self.turns.turns[shelf.number] = max(row[-1] for row in rows)
+        self.turns.served_at = time.time()
 
     def _send_on(self, shelf: Shelf) -> None:
         if self.was_sent_on:
@@ -168,3 +187,13 @@ class Taking:
             drains.publish(drain.all() if self.drain.resting else [drain])
         except BrokerDown as error:
             log.warning("The backlog of %r waits for the next sweep: %r", drain.queue, error)
+
+
+def _on(shelf: Shelf) -> dict[str, Any]:
+    return {"shelf": shelf.number, "task": shelf.task, "queue": shelf.queue, "home": conf().region}
+
+
+def _start_values(shelf: Shelf, task: Task) -> dict[str, Any]:
+    now, batch = clock.now(), registry.batch_size(task)
+    values = _on(shelf) | {"now": now, "lease_end": now + conf().lease, "worker": leases.worker}
+    return values | {"limit": batch or pace.size(task.name), "shared": bool(batch)}

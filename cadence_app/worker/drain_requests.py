@@ -1,12 +1,16 @@
 """What a worker's main process does with a drain message, before a child has it.
 
 It writes into the request what only it knows. And as it may fetch the message while all its
-children are busy, it sends one that has had to wait on, for another worker to take.
+children are busy, it sends one that has had to wait on, for another worker to take. It also
+lets its children see when any other task needs one of them.
 """
 
 import logging
+import mmap
 import time
+from contextlib import suppress
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple
 
 from celery import signals
@@ -27,6 +31,10 @@ HOLD_SECONDS = 0.25
 #: Ids are checked one by one only while a worker remembers no more revoked ones than this.
 MOST_REVOKED = 2000
 
+#: When the first such task is due, in memory that forked children share. It errs early.
+_first_other = memoryview(mmap.mmap(-1, 8)).cast("d")
+_first_other[0] = inf
+
 
 class Notes(NamedTuple):
     #: When the main process received the message. After `HOLD_SECONDS` it has sent it on.
@@ -44,12 +52,28 @@ def notes_in(request: Any) -> Notes:
 
 def received(sender: Any, request: Request, **_: Any) -> None:
     if request.type != registry.DRAIN:
+        _first_other[0] = min(_first_other[0], request.eta.timestamp() if request.eta else 0)
         return
+    _first_other[0] = _when_another_is_due()
     since = max(time.time(), request.eta.timestamp() if request.eta else 0)
     limited = tuple(name for name, bucket in sender.task_buckets.items() if bucket)
     request.request_dict[KEY] = tuple(Notes(since, _needs_messages(sender), limited))
     until = since + HOLD_SECONDS
     background.submit(partial(_send_on_if_held, request, until), until - time.time())
+
+
+def _when_another_is_due() -> float:
+    # A pool's threads may change the sets meanwhile.
+    with suppress(RuntimeError):
+        if not any(r.type != registry.DRAIN and not r.time_start for r in state.reserved_requests):
+            etas = [r.eta for r in state.scheduled_requests if r.type != registry.DRAIN]
+            return min(etas).timestamp() if etas else inf
+    return 0
+
+
+def another_waits() -> bool:
+    """Return whether a task other than a drain may be waiting for a child of this worker."""
+    return _first_other[0] <= time.time()
 
 
 def _needs_messages(consumer: Any) -> bool:

@@ -59,7 +59,7 @@ class Slice:
         self._kept: list[Step] = []
         self._putting_back = threading.Lock()
 
-    def run(self, hostname: str | None, first: Callable[[], object]) -> None:
+    def run(self, hostname: str | None, first: Callable[[], object] = lambda: None) -> None:
         """Call `first`, and then the task for each step that is not put back meanwhile."""
         held = _leases(self.alias, self.steps)
         for lease in held:
