@@ -17,19 +17,17 @@ from cadence_app.dispatch import celery_ends, composer, deployments
 from cadence_app.dispatch.drains import Drain
 from cadence_app.dispatch.sweep import sweep as sweep_now
 lazy from cadence_app.worker import drain as draining
-lazy from cadence_app.worker import end_hooks
+lazy from cadence_app.worker import drain_requests, end_hooks
 
 
 # A tick expires because ticks pile up while no worker runs. It has two minutes, as it may be
 # prefetched behind a slow task.
 @shared_task(name=SWEEP, bind=True, expires=120, **OWN_TASK_OPTIONS)
-def sweep(self: Task, booked: bool = False, sequel: bool = False) -> None:
-    sweep_now(
-        unless_recent=not booked,
-        via=deployments.sender(self.request.get(deployments.HEADER)),
-        in_parts=True,
-        is_sequel=sequel,
-    )
+def sweep(self: Task, booked: bool = False, sequel: str | None = None, passes: int = 0) -> None:
+    if booked and drain_requests.notes_in(self.request).was_sent_on:
+        return
+    via = deployments.sender(self.request.get(deployments.HEADER))
+    sweep_now(unless_recent=not booked, via=via, in_parts=True, sequel=sequel)
 
 
 @shared_task(name=FORWARD, bind=True, **OWN_TASK_OPTIONS)

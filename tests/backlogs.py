@@ -20,6 +20,7 @@ def small_window(monkeypatch, messages=WINDOW):
     monkeypatch.setattr(pace, "is_quick", lambda _: True)
     monkeypatch.setattr(pace, "size", lambda *_: SLICE)
     monkeypatch.setattr(slices, "OVERRUN_SECONDS", 3600)
+    monkeypatch.setattr(drain, "SHARE", 0)
     monkeypatch.setattr(drain, "STAY_SECONDS", 0)
     monkeypatch.setattr(drain_requests, "HOLD_SECONDS", 10**9)
 

@@ -28,7 +28,7 @@ def go_on(alias: str, is_sequel: bool) -> None:
             stored.put(marks.shelving(), clock.now())
         elif not stored.take(marks.shelving(), conf().discreteness):
             return
-    runtime.current().publish([composer.booked_sweep(None, sequel=True)])
+    runtime.current().publish([composer.booked_sweep(None, sequel=alias)])
 
 
 def end_series(alias: str) -> None:

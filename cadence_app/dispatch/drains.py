@@ -17,7 +17,6 @@ from cadence_app.core.conf import conf
 from cadence_app.dispatch import composer, marks
 from cadence_app.dispatch.send import Publish
 from cadence_app.models import Mark
-from cadence_app.storage import shelves
 from cadence_app.storage.connection import internal_connection
 
 #: How many messages a generation has.
@@ -43,11 +42,13 @@ class Drain(NamedTuple):
     #: The shelf and turn that were last served, for a process that has served none.
     shelf: int = -1
     turn: str = ""
+    #: When it was last sent, which tells how far its queue is behind.
+    sent: int = 0
 
     @property
     def mark(self) -> str:
         """Name the mark that stands from the sending of a generation until a worker has it."""
-        return marks.drain(self.region, self.queue)
+        return marks.drain(self.region, self.queue, self.rank)
 
     def all(self) -> list[Drain]:
         return [self._replace(number=number) for number in range(COUNT)]
@@ -55,8 +56,13 @@ class Drain(NamedTuple):
 
 def publish(drains: Iterable[Drain], eta: int | None = None, by: Publish | None = None) -> bool:
     """Return whether the queue took the messages. Raises `BrokerDown`."""
+    sent = eta or clock.now()
     messages = [
-        composer.drain(list(d), routing.queue_route(d.queue, routing.rank(d.rank) or None), eta)
+        composer.drain(
+            list(d._replace(sent=sent)),
+            routing.queue_route(d.queue, routing.rank(d.rank) or None),
+            eta,
+        )
         for d in drains
     ]
     return not (by or runtime.current().publish)(messages)
@@ -73,6 +79,8 @@ def start(alias: str, region: int, queue: str, rank: int, by: Publish | None = N
     except BrokerDown:
         arrived(drain)
         raise
+    except KeyError:  # The project no longer has the queue. The mark's age will tell a sweep.
+        return
     if not taken:
         arrived(drain)
 
@@ -81,11 +89,3 @@ def arrived(drain: Drain) -> None:
     """Let another generation start. A worker does this before it looks at the backlog."""
     with internal_connection(drain.alias) as using:
         Mark.objects.using(using).filter(name=drain.mark).delete()
-
-
-def start_all(alias: str, region: int) -> None:
-    with internal_connection(alias) as using:
-        backlogs = shelves.first_of_each_queue(using)
-    for shelf in backlogs:
-        if shelf.region == region:
-            start(alias, shelf.region, shelf.queue, shelf.rank)

@@ -68,7 +68,7 @@ def take(
         which = {"region": region, "ids": ids, "until": runtime.current().horizon(now)}
         sent = send(alias, statements.claim_ids, publish, bundle, **which)
     shelved, ranks = _shelve(alias, groups)
-    if count := shelved + _drop(alias, late):
+    if count := shelved + drop(alias, late):
         on_shelved()
     for queue, rank in ranks.items():
         drains.start(alias, region, queue, rank, publish)
@@ -89,7 +89,7 @@ def _unless_overtaking(
     return apart
 
 
-def _drop(alias: str, ids: list[str]) -> int:
+def drop(alias: str, ids: list[str]) -> int:
     if not ids:
         return 0
     with runtime.current().allowing_for_skew(alias):

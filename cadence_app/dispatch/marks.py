@@ -32,8 +32,8 @@ def shelving() -> str:
     return f"shelving:{_here()}"
 
 
-def drain(region: int, queue: str) -> str:
-    return f"drain:{region}:{_here()}:{queue}"
+def drain(region: int, queue: str, rank: int) -> str:
+    return f"drain:{region}:{_here()}:{rank}:{queue}"
 
 
 def scan(region: int) -> str:

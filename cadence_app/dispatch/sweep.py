@@ -11,7 +11,7 @@ from cadence_app import runtime
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import bookings, deployments, drains, intake, marks, recovery, window
+from cadence_app.dispatch import backlogs, bookings, deployments, intake, marks, recovery, window
 from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.scheduler import due as scheduler
 from cadence_app.dispatch.window import Pending
@@ -43,18 +43,18 @@ def sweep(
     via: str | None = None,
     progress: Callable[[int], object] = lambda _: None,
     in_parts: bool = False,
-    is_sequel: bool = False,
+    sequel: str | None = None,
 ) -> int:
     """Sweep every database, and return how many calls were taken up. Any number may run at once.
 
     `via` is the address of the beat that asked for it, if this process did not. `progress` is
     given the count of each batch. With `in_parts` it shelves one batch of a backlog and leaves the
-    rest to a sequel, so as not to keep a worker from its calls.
+    rest to a sequel, so as not to keep a worker from its calls. `sequel` names its database.
     """
     count, failures = 0, []
-    for alias in _aliases():
+    for alias in [sequel] if sequel else _aliases():
         try:
-            count += Sweep(alias, stop, via, progress, in_parts, is_sequel).run(unless_recent)
+            count += Sweep(alias, stop, via, progress, in_parts, bool(sequel)).run(unless_recent)
         except BrokerDown as error:
             failures.append(f"The broker cannot be reached: {error}")
         except Error as error:
@@ -111,7 +111,7 @@ class Sweep:
             if needs_recovery := not self.is_sequel and recovery.may_be_needed(self.alias, region):
                 recovery.recover_from_dead_workers(self.alias, region)
                 recovery.take_over_sent(self.alias, region)
-                drains.start_all(self.alias, region)
+                backlogs.keep_draining(self.alias, region)
             began = clock.now() + max(clock.skew.get(), 0)  # This is by the host's own clock.
             try:
                 if not self.is_sequel:
@@ -164,26 +164,28 @@ class Sweep:
 
     def _take_due(self, region: int, by: int) -> None:
         """Take up every call that was due by then, oldest first. Only locked rows are left."""
-        locked, looked_ahead = 0, 0
+        locked, looked_ahead, tried = 0, 0, set[tuple[str, int]]()
         while not self.stop():
             page = window.read(self.alias, region, by, BATCH, skip=locked)
-            is_a_part = self.in_parts and len(page) == BATCH
-            taken = self._take(region, page, **{"on_shelved": self._go_on} if is_a_part else {})
-            locked += max(0, len(page) - taken.sent - taken.shelved)
+            calls = [call for call in page if (call.id, call.version) not in tried]
+            locked += len(page) - len(calls)
+            tried, is_full = {(call.id, call.version) for call in calls}, len(page) == BATCH
+            is_a_part = self.in_parts and is_full
+            taken = self._take(region, calls, **{"on_shelved": self._go_on} if is_a_part else {})
             # Under eager mode, a call that was sent has run, and may have armed the next.
-            if len(page) < BATCH and not taken.sent:
+            if not (is_full or taken.sent):
                 return
-            if is_a_part and taken.shelved:
-                return
+            if is_full and taken.shelved:
+                # What fell due behind the crowd must not wait until all of that is shelved.
+                crowd = {(call.queue, call.task) for call in calls}
+                self._take(region, window.read_newest(self.alias, region, by, BATCH, crowd))
+                if is_a_part:
+                    return
+                if clock.now() > looked_ahead + self.conf.discreteness:
+                    looked_ahead = clock.now()
+                    self._send_ahead(region, by)
             if clock.now() > self.recorded_at + self.conf.discreteness:
                 self._record_sweep()
-            if (
-                len(page) == BATCH
-                and taken.shelved
-                and clock.now() > looked_ahead + self.conf.discreteness
-            ):
-                looked_ahead = clock.now()
-                self._send_ahead(region, by)
 
     def _go_on(self) -> None:
         if not self.has_more:

@@ -1,7 +1,7 @@
 """Decides which calls a queue has room for as messages. The others stay in the table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -54,6 +54,7 @@ _page = Select(
     [ID, "wake_at", *COLUMNS[1:]],
     ["wake_at"],
 )
+_last_page = Select(_page.rule, _page.columns, ["-wake_at"])
 
 
 def read(
@@ -63,6 +64,27 @@ def read(
     with internal_connection(alias) as using:
         rows = _page(using, region=region, after=after, until=until, limit=limit, skip=skip)
     return list(map(Pending._make, rows))
+
+
+def read_newest(
+    alias: str, region: int, until: int, limit: int, crowd: Container[tuple[str, str]]
+) -> list[Pending]:
+    """Return the last calls to wake by then, unless they are of these queues and tasks."""
+    which = {"region": region, "after": clock.EARLIEST - 1, "until": until}
+    calls: list[Pending] = []
+    for most in 1, limit:
+        with internal_connection(alias) as using:
+            rows = map(Pending._make, _last_page(using, limit=most, **which))
+        if not (calls := [call for call in rows if (call.queue, call.task) not in crowd]):
+            break
+    return calls
+
+
+def read_queued(alias: str, calls: Any) -> Pending | None:
+    """Return the first of some queued calls as it would be if it were pending."""
+    with internal_connection(alias) as using:
+        rows = list(calls.using(using).values_list("pk", *COLUMNS)[:1])
+    return Pending(str(rows[0][0]), *rows[0][1:]) if rows else None
 
 
 def read_beside(

@@ -13,7 +13,8 @@ from django.db.models import Q
 
 from cadence_app.models import State
 from cadence_app.storage.compiled import Select
-from cadence_app.storage.transitions import nearly_always
+from cadence_app.storage.statements import ID
+from cadence_app.storage.transitions import nearly_always, start_by
 
 #: The widths in bits, from the lowest. The lowest bit of a task's is set if it cannot be sliced.
 TASK_BITS, RANK_BITS, LINE_BITS = 25, 8, 30
@@ -29,6 +30,8 @@ class Shelf(NamedTuple):
     queue: str
     task: str
     turn: str
+    size: int
+    start_by: int
 
     @property
     def rank(self) -> int:
@@ -58,7 +61,8 @@ def _between(low: Any, high: Any) -> Q:
     return Q(shelf__gte=low, shelf__lte=high, turn__gte="") & nearly_always(Q(state=State.QUEUED))
 
 
-_first = Select(_between, ("shelf", *Shelf._fields[1:]), ORDER)
+_first = Select(_between, ("shelf", *Shelf._fields[1:-1], start_by()), ORDER)
+_limits = Select(_between, (ID, start_by()), ORDER)
 
 
 def of_queue(calls: Any, shelf: Shelf) -> Any:
@@ -67,11 +71,21 @@ def of_queue(calls: Any, shelf: Shelf) -> Any:
     return calls.filter(_between(low, _last(low, TASK_BITS + RANK_BITS))).order_by(*ORDER)
 
 
+def on(calls: Any, shelf: Shelf) -> Any:
+    return calls.filter(_between(shelf.number, shelf.number)).order_by(*ORDER)
+
+
 def _walk(using: str, low: int, high: int, bits: int = 0) -> Iterator[Shelf]:
     """Yield each shelf in a range, or the first of those that differ only in the lowest bits."""
     while low <= high and (rows := _first(using, low=low, high=high, limit=1)):
         yield (found := Shelf._make(rows[0]))
         low = _last(found.number, bits) + 1
+
+
+def too_late(using: str, shelf: Shelf, now: int, among: int) -> list[str]:
+    """Return the ids of those among a shelf's first calls that can no longer start."""
+    rows = _limits(using, low=shelf.number, high=shelf.number, limit=among)
+    return [call_id for call_id, limit in rows if limit < now]
 
 
 def first_of_each_queue(using: str) -> list[Shelf]:

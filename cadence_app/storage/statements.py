@@ -146,6 +146,11 @@ release_lost = Update(
     ),
     limited=True,
 )
+unshelve = Update(
+    lambda shelf: rules.release().only(shelf=shelf, turn__gte=""),
+    limited=True,
+    order=("turn", "due_at"),
+)
 release_queued = Update(
     lambda slots, until: rules.release().only(Among(slots, "slot"), due_at__lte=until),
     returning=[ID],

@@ -17,7 +17,7 @@ from cadence_app.celeryapp import registry
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
-from cadence_app.dispatch import drains, window
+from cadence_app.dispatch import drains, intake, window
 from cadence_app.dispatch.drains import Drain
 from cadence_app.dispatch.send import drop_and_publish
 from cadence_app.storage import shelves, statements
@@ -36,6 +36,11 @@ log = logging.getLogger(__name__)
 REST = clock.SECOND // 4
 #: How long one message goes on taking slices while no other task waits.
 STAY_SECONDS = 0.07
+#: A message that has waited behind other tasks takes this part of its wait in work, or they could
+#: starve the backlog. Times `drains.COUNT` it is under one, so that drains feed no wait of theirs.
+SHARE = 1 / 6
+LONGEST_STAY_SECONDS = 1.0
+DROPPED_AT_ONCE = 2000
 #: About what a message costs a worker.
 MESSAGE_SECONDS = 0.001
 #: One drain message tries at most this many shelves.
@@ -75,7 +80,7 @@ def take(drain: Drain, task: Task) -> None:
     if drain.alias not in connections.settings or drain.region not in conf().regions:
         return
     turns, notes = _turns[drain[:3]], drain_requests.notes_in(task.request)
-    was_sent_on = time.time() > notes.received + drain_requests.HOLD_SECONDS
+    was_sent_on = notes.was_sent_on
     try:
         if drain.new and drain.number == 0:
             drains.arrived(drain)
@@ -85,7 +90,7 @@ def take(drain: Drain, task: Task) -> None:
         may_give_way = turns.served_at > notes.received
         if was_sent_on and may_give_way:
             return
-        if may_give_way and drain_requests.another_waits():
+        if may_give_way and drain_requests.another_waits() and not _earned(drain):
             drains.publish([drain._replace(new=False)])
         else:
             Taking(drain._replace(new=False), task, turns, notes, was_sent_on).take()
@@ -108,6 +113,8 @@ class Taking:
             if shelf is None:
                 break
             self.turns.shelves[shelf.rank] = shelf.number
+            if self._drop_late(shelf):
+                return self._send_on(shelf)
             task = registry.find(registry.current_name(shelf.task))
             if (
                 self._run(shelf, task)
@@ -118,6 +125,13 @@ class Taking:
             passed.add(shelf.number)
         if passed and drain.number == 0 and not self.was_sent_on:
             drains.publish([drain._replace(resting=True)], eta=clock.now() + REST)
+
+    def _drop_late(self, shelf: Shelf) -> int:
+        if shelf.start_by >= (now := clock.now()):
+            return 0
+        with internal_connection(self.drain.alias) as using:
+            late = shelves.too_late(using, shelf, now, among=DROPPED_AT_ONCE)
+        return intake.drop(self.drain.alias, late)
 
     def _can_slice(self, shelf: Shelf, task: Task) -> bool:
         """Return whether nothing is lost if the worker's main process never hears of the calls."""
@@ -133,17 +147,16 @@ class Taking:
 
     def _run(self, shelf: Shelf, task: Task) -> bool:
         """Run a slice, and then more from the same shelf while nothing else needs this child."""
-        drain, until = self.drain._replace(rank=shelf.rank), time.perf_counter() + STAY_SECONDS
+        drain, began = self.drain._replace(rank=shelf.rank), time.perf_counter()
+        earned = min(_earned(drain), LONGEST_STAY_SECONDS)
         hostname, values = self.drain_task.request.hostname, _start_values(shelf, task)
         if not (rows := self._next(shelf, statements.start_slice, values)):
             return False
         Slice(drain, shelf, task, rows).run(hostname, first=lambda: self._send_on(shelf))
-        while (
-            len(rows) == values["limit"]
-            and time.perf_counter() < until
-            and pace.is_quick(task.name)
-            and not drain_requests.another_waits()
-        ):
+        while len(rows) == values["limit"] and pace.is_quick(task.name):
+            stay = earned if drain_requests.another_waits() else max(earned, STAY_SECONDS)
+            if time.perf_counter() >= began + stay:
+                break
             values = _start_values(shelf, task) | {"turn": self.turns.turns[shelf.number]}
             if rows := successes.start(drain.alias, statements.start_slice, **values):
                 self._served(shelf, rows)
@@ -153,9 +166,13 @@ class Taking:
     def _send(self, shelf: Shelf) -> bool:
         """Give some calls messages of their own, if their queue has room."""
         drain, now, name = self.drain, clock.now(), registry.current_name(shelf.task)
-        if window.Window(drain.alias, drain.queue, now, window.DUE).is_full_of(shelf.task):
+        # Other messages leave the queue before this one comes round. These wait in the worker.
+        held = window.Window(drain.alias, drain.queue, now, window.DUE)
+        if name in self.notes.limited and held.is_full_of(shelf.task):
             return False
-        limit = registry.batch_size(registry.find(name)) or pace.size(name, MESSAGE_SECONDS)
+        fitting = max(pace.size(name, MESSAGE_SECONDS), pace.calls_in(name, _earned(drain)))
+        room = min(window.MESSAGES, window.BYTES // shelf.size) // drains.COUNT
+        limit = registry.batch_size(registry.find(name)) or max(1, min(fitting, int(room)))
         values = _on(shelf) | {"now": now, "recovery_delay": conf().recovery_delay, "limit": limit}
         if not (rows := self._next(shelf, statements.claim_shelved, values)):
             return False
@@ -167,9 +184,8 @@ class Taking:
         """Run the statement on the turns after the last that was served, or else from the first."""
         last, rows = self.turns.turns.get(shelf.number), []
         if last is not None and last >= shelf.turn:
-            with internal_connection(self.drain.alias) as using:
-                # No text lies between these two, as a partition has no NUL.
-                rows = statement(using, turn=f"{last}\x01", **values)
+            # No text lies between these two, as a partition has no NUL.
+            rows = successes.start(self.drain.alias, statement, turn=f"{last}\x01", **values)
         if rows := rows or successes.start(self.drain.alias, statement, turn="", **values):
             self._served(shelf, rows)
         return rows
@@ -181,12 +197,18 @@ class Taking:
     def _send_on(self, shelf: Shelf) -> None:
         if self.was_sent_on:
             return
-        turn = self.turns.turns[shelf.number]
+        turn = self.turns.turns.get(shelf.number, "")
         drain = self.drain._replace(rank=shelf.rank, shelf=shelf.number, turn=turn, resting=False)
         try:
             drains.publish(drain.all() if self.drain.resting else [drain])
         except BrokerDown as error:
             log.warning("The backlog of %r waits for the next sweep: %r", drain.queue, error)
+
+
+def _earned(drain: Drain) -> float:
+    """Return the seconds of work that a message has earned by waiting, if they are over a stay."""
+    seconds = (clock.now() - drain.sent) / clock.SECOND * SHARE
+    return seconds if seconds > STAY_SECONDS else 0
 
 
 def _on(shelf: Shelf) -> dict[str, Any]:

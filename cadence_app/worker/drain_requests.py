@@ -1,8 +1,8 @@
 """What a worker's main process does with a drain message, before a child has it.
 
 It writes into the request what only it knows. And as it may fetch the message while all its
-children are busy, it sends one that has had to wait on, for another worker to take. It also
-lets its children see when any other task needs one of them.
+children are busy, it sends one that has had to wait on, for another worker to take. It does
+that for a booked sweep too. It also lets its children see when any other task needs one of them.
 """
 
 import logging
@@ -20,7 +20,7 @@ from celery.worker.request import Request
 from cadence_app import runtime
 from cadence_app.celeryapp import registry
 from cadence_app.celeryapp.message import BrokerDown
-from cadence_app.dispatch import drains
+from cadence_app.dispatch import composer, drains
 from cadence_app.dispatch.drains import Drain
 from cadence_app.worker.background import background
 
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 KEY = "cadence_drain"
 HOLD_SECONDS = 0.25
+#: A booked sweep is sent on this often at most, as every worker may be busy.
+MOST_PASSES = 3
 #: Ids are checked one by one only while a worker remembers no more revoked ones than this.
 MOST_REVOKED = 2000
 
@@ -44,6 +46,10 @@ class Notes(NamedTuple):
     #: The tasks that have a rate limit, which may have been set while the worker ran.
     limited: tuple[str, ...] = ()
 
+    @property
+    def was_sent_on(self) -> bool:
+        return time.time() > self.received + HOLD_SECONDS
+
 
 def notes_in(request: Any) -> Notes:
     given = request.get(KEY)
@@ -51,13 +57,20 @@ def notes_in(request: Any) -> Notes:
 
 
 def received(sender: Any, request: Request, **_: Any) -> None:
-    if request.type != registry.DRAIN:
-        _first_other[0] = min(_first_other[0], request.eta.timestamp() if request.eta else 0)
+    if request.type == registry.DRAIN:
+        _first_other[0] = _when_another_is_due()
+        limited = tuple(name for name, bucket in sender.task_buckets.items() if bucket)
+        _watch(request, _needs_messages(sender), limited)
         return
-    _first_other[0] = _when_another_is_due()
+    _first_other[0] = min(_first_other[0], request.eta.timestamp() if request.eta else 0)
+    is_booked = request.type == registry.SWEEP and request.kwargs.get("booked")
+    if is_booked and request.kwargs.get("passes", 0) < MOST_PASSES:
+        _watch(request)
+
+
+def _watch(request: Request, *notes: Any) -> None:
     since = max(time.time(), request.eta.timestamp() if request.eta else 0)
-    limited = tuple(name for name, bucket in sender.task_buckets.items() if bucket)
-    request.request_dict[KEY] = tuple(Notes(since, _needs_messages(sender), limited))
+    request.request_dict[KEY] = tuple(Notes(since, *notes))
     until = since + HOLD_SECONDS
     background.submit(partial(_send_on_if_held, request, until), until - time.time())
 
@@ -97,8 +110,14 @@ def _may_have_revoked_a_call() -> bool:
 
 
 def _send_on_if_held(request: Request, until: float) -> None:
-    if request.time_start is None or request.time_start > until:
-        try:
-            drains.publish([Drain(*request.args)], by=runtime.current().publish_with_timeout)
-        except BrokerDown as error:
-            log.warning("A backlog waits for the next sweep: %s", error)
+    if request.time_start is not None and request.time_start <= until:
+        return
+    publish = runtime.current().publish_with_timeout
+    try:
+        if request.type == registry.DRAIN:
+            drains.publish([Drain(*request.args)], by=publish)
+        else:
+            again = request.kwargs | {"passes": request.kwargs.get("passes", 0) + 1}
+            publish([composer.booked_sweep(None, **again)])
+    except BrokerDown as error:
+        log.warning("A backlog waits for the next sweep: %s", error)

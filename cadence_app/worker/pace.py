@@ -29,3 +29,8 @@ def size(task: str, overhead: float = 0) -> int:
     seconds, calls = _latest.get(task, (SLOW_SECONDS, 1))
     fitting = round(SLICE_SECONDS / max(seconds + overhead, SLICE_SECONDS / LARGEST))
     return max(1, fitting if overhead else min(fitting, calls * GROWTH))
+
+
+def calls_in(task: str, seconds: float) -> int:
+    """Return how many calls take that long, or none if this process has timed none."""
+    return int(seconds / max(_latest[task][0], 1e-6)) if task in _latest else 0

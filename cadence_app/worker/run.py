@@ -61,6 +61,8 @@ class Run:
         self.celery_decides = bool(getattr(task, "autoretry_for", None))
         #: Whether a monitor or an errback awaits this run's end, whatever the settings say.
         self.is_watched = False
+        #: Whether it has one call, though the row may say that it started with others.
+        self.is_alone = False
         self._retry: AttemptResult | None = None
         self._batch: list[BatchedCall] = []
         self._verdict: Verdict | None = None
@@ -151,6 +153,8 @@ class Run:
         common = self._retry or (error and results.of_error(error, self.celery_decides))
         if common and self._needs_no_report(common, error, traced):
             common = common._replace(reported=True)
+        if common and self.is_alone:
+            common = common._replace(whole_run=False)
         done = self.calls
         if common or self.own_results:
             unsuccessful = dict.fromkeys(self.lease.ids, common) if common else {}

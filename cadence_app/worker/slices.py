@@ -65,9 +65,9 @@ class Slice:
         for lease in held:
             leases.hold(lease)
         requests, count = Requests(self.task, self.shelf.queue, hostname), 0
-        background.submit(self._overrun, OVERRUN_SECONDS)
         try:
             first()
+            background.submit(self._overrun, OVERRUN_SECONDS)
             began = time.perf_counter()
             while time.perf_counter() < began + OVERRUN_SECONDS and (step := self._pop()):
                 self.current, count = step, count + 1
@@ -105,6 +105,7 @@ class Slice:
         if not calls:
             return
         run = Run(self.task, self.task.name, self.alias, version, calls)
+        run.is_alone = len(calls) == 1
         try:
             if self.batched:
                 request = requests.make(str(uuid7()), options, [[c.id for c in calls]], {})

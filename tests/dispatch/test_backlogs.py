@@ -5,13 +5,22 @@ from collections import Counter
 import pytest
 from celery import shared_task
 
-from cadence_app import Delay, InvalidCall, cancel, delay_many, health, reschedule, schedule
+from cadence_app import (
+    Delay,
+    InvalidCall,
+    Refused,
+    cancel,
+    delay_many,
+    health,
+    reschedule,
+    schedule,
+)
 from cadence_app.celeryapp import registry
 from cadence_app.dispatch import drains, recovery, sweep, window
 from cadence_app.health.backlogs import backlogs
 from cadence_app.models import DelayedCall
 from cadence_app.storage.selection import in_ranges
-from cadence_app.worker import pace
+from cadence_app.worker import drain, pace
 from cadence_app.worker.background import background
 from cadence_app.worker.slices import Slice
 from tests.backlogs import SLICE, WINDOW, drain_and_die, drain_messages, drain_once, small_window
@@ -267,7 +276,7 @@ def test_what_a_slice_cannot_run_gets_messages_within_the_window(timeline, monke
     timeline.sweep()
     for _ in range(drains.COUNT):
         drain_once(timeline)
-    assert WINDOW <= len(own_messages(timeline)) < WINDOW + SLICE
+    assert len(own_messages(timeline)) == WINDOW
     timeline.advance(MINUTE)
 
     assert sorted(labels()) == names
@@ -337,3 +346,81 @@ def test_health_samples_each_queues_backlog(timeline, monkeypatch):
     assert health.status().counts["queued"] == 38
     parts = in_ranges(DelayedCall.objects.filter(queue="celery"), 7)
     assert [part.count() for part in parts] == [7, 7, 7, 7, 2, 0]
+
+
+@pytest.mark.parametrize(("waited", "count"), [(NOW, SLICE), (30 * SECOND, 25)])
+def test_a_drain_that_waited_behind_other_tasks_takes_more(timeline, monkeypatch, waited, count):
+    small_window(monkeypatch, 100)
+    monkeypatch.setattr(drain, "SHARE", 1 / 6)
+    monkeypatch.setitem(pace._latest, "note", (0.1, 1))
+    crowd("a", 101, attempts=1)
+    timeline.sweep()
+    timeline.jump(waited)
+    drain_once(timeline)
+
+    assert len(own_messages(timeline)) == count
+
+
+def test_the_messages_of_large_calls_keep_to_the_windows_bytes(timeline, monkeypatch):
+    small_window(monkeypatch, 100)
+    monkeypatch.setattr(window, "BYTES", 100_000)
+    crowd("a" * 20_000, 20, attempts=1)
+    timeline.sweep()
+    for _ in range(drains.COUNT):
+        drain_once(timeline)
+
+    assert len(own_messages(timeline)) == drains.COUNT
+
+
+def test_lost_messages_that_fill_the_window_hold_up_no_other_call(timeline):
+    crowd("lost", WINDOW, attempts=1)
+    timeline.sweep()
+    timeline.messages.clear()
+    arm(note.s("new"), NOW, attempts=1, overdue=SECOND)
+    timeline.run_due()
+
+    assert labels() == ["new"]
+
+
+def test_a_backlog_follows_its_task_to_another_queue(timeline, celery_conf):
+    celery_conf(task_routes={"note": {"queue": "old"}})
+    names = crowd("a", 9)
+    timeline.sweep()
+    celery_conf(task_routes={"note": {"queue": "new"}})
+    timeline.jump(61 * SECOND)
+    timeline.sweep()
+    timeline.messages[:] = [each for each in timeline.messages if each.routing_key == "new"]
+    timeline.run_due()
+
+    assert sorted(labels()) == names
+
+
+def test_a_second_crowd_is_not_kept_waiting_by_the_first(timeline, monkeypatch):
+    monkeypatch.setattr(sweep, "BATCH", 10)
+    crowd("a", 90)
+    crowd("b", 9, after=SECOND, options={"queue": "other"})
+    timeline.jump(SECOND)
+    sweep.sweep(in_parts=True)
+    assert states() == {"queued": 19, "pending": 80}
+    for _ in range(9):
+        [sequel] = [each for each in timeline.messages if each.task == registry.SWEEP]
+        timeline.deliver(sequel)
+
+    assert (states(), timeline.messages) == ({"queued": 99}, drain_messages(timeline))
+
+
+def test_calls_that_expire_on_their_shelf_are_dropped_together(timeline):
+    crowd("a", 40, overdue=SECOND, attempts=1)
+    timeline.sweep()
+    timeline.jump(MINUTE)
+    drain_once(timeline)
+
+    assert states() == {"dropped": 40}
+
+
+def test_a_batch_of_one_that_refuses_is_not_tried_again(timeline):
+    names = crowd("a", 8 * batch.batch_size + 1, task=batch)
+    actions[names[-1]] = raises(Refused())
+    timeline.advance(HOUR)
+
+    assert (labels().count(names[-1]), call_of(names[-1]).state) == (1, "refused")

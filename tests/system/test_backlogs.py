@@ -119,6 +119,17 @@ class TestOnOnePair:
             reaches(caller, call, "done")
         assert busy.running
 
+    def test_a_crowd_does_not_wait_for_a_busy_worker_of_another_queue(self, sliced):
+        site = sliced({"DISCRETENESS": 300})
+        caller = site.caller()
+        site.worker("--queues=slow", concurrency=1)
+        caller.delay("hold", "long", options={"queue": "slow"}, after=NOW)
+        started(site.record, "long")
+        caller.delay_many("brief", labelled(150), after=8 * SECOND)
+        site.worker()
+
+        wait_for(lambda: caller.states().get("done") == 150, "the crowd")
+
     def test_an_open_transaction_that_holds_sent_calls_holds_up_no_other(self, sliced):
         site = sliced({"DISCRETENESS": 300, "LEASE": 600})
         caller, holder = site.caller(), site.caller()

@@ -163,9 +163,10 @@ class SqlBackend(Backend):
 
     def compile_select(self, connection: Connection, statement: Select, where: Q) -> Sql:
         columns, rows = expressions(connection, *statement.columns), expressions(connection, where)
+        order = [f"{name[1:]} DESC" if name[0] == "-" else name for name in statement.order]
         return Sql(
             f"SELECT {columns.text} FROM {table(connection)} WHERE {rows.text}"
-            f" ORDER BY {', '.join(statement.order)} LIMIT {self.limit_sql} OFFSET %s",
+            f" ORDER BY {', '.join(order)} LIMIT {self.limit_sql} OFFSET %s",
             (*columns.names, *rows.names, "limit", "skip"),
         )
 

@@ -91,7 +91,7 @@ class MongoDB(FindThenUpdateBackend):
 
     def compile_select(self, connection: Any, statement: Select, where: Q) -> Any:
         filled = mql.template(mql.condition(connection, Change(where, {})))
-        order = [(name, 1) for name in statement.order]
+        order = [(name.lstrip("-"), -1 if name[0] == "-" else 1) for name in statement.order]
         return filled, mql.Projection(connection, statement.columns), order
 
     def select(self, connection: Any, compiled: Any, values: Values) -> list[Row]:
