@@ -1,5 +1,7 @@
 """What each sweep does for the backlogs that there are."""
 
+import logging
+
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import drains, marks, window
@@ -7,6 +9,8 @@ from cadence_app.dispatch.intake import Places
 from cadence_app.models import DelayedCall, Mark
 from cadence_app.storage import shelves, statements
 from cadence_app.storage.connection import internal_connection
+
+log = logging.getLogger("cadence_app.dispatch.rescue")
 
 BATCH = 5000
 
@@ -20,6 +24,17 @@ def keep_draining(alias: str, region: int) -> None:
         if sent is not None and sent <= clock.now() - conf().probe_interval:
             _follow_routes(alias, region, head.queue)
         drains.start(alias, region, head.queue, head.rank)
+        _warn_if_behind(alias, head)
+
+
+def _warn_if_behind(alias: str, head: shelves.Shelf) -> None:
+    if (late := clock.now() - head.due_at) < conf().recovery_delay:
+        return
+    with internal_connection(alias) as using:
+        name = marks.behind(head.region, head.queue)
+        if not Mark.objects.using(using).take(name, conf().probe_interval):
+            return
+    log.warning("The queue %r is at least %.0f s behind.", head.queue, late / clock.SECOND)
 
 
 def _follow_routes(alias: str, region: int, queue: str) -> None:

@@ -36,6 +36,10 @@ def drain(region: int, queue: str, rank: int) -> str:
     return f"drain:{region}:{_here()}:{rank}:{queue}"
 
 
+def behind(region: int, queue: str) -> str:
+    return f"behind:{region}:{_here()}:{queue}"
+
+
 def scan(region: int) -> str:
     return f"scan:{region}:{_here()}"
 

@@ -30,6 +30,7 @@ class Shelf(NamedTuple):
     queue: str
     task: str
     turn: str
+    due_at: int
     size: int
     start_by: int
 

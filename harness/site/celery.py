@@ -36,14 +36,14 @@ if "SITE_NOTES_CLAIMS" in os.environ:
     @signals.worker_process_init.connect
     def note_claims(**_: object) -> None:
         """A sweep that finds nothing leaves no trace in the database."""
-        sweep: Any = import_module("cadence_app.dispatch.sweep")
-        send = sweep.send
+        sweep: Any = import_module("cadence_app.dispatch.sweep").Sweep
+        take_due = sweep._take_due
 
         def noted(*args: object, **kwargs: object) -> object:
             Record.of_this_process().write(Event(kind="start", label="claim"))
-            return send(*args, **kwargs)
+            return take_due(*args, **kwargs)
 
-        sweep.send = noted
+        sweep._take_due = noted
 
 
 if "PROMETHEUS_MULTIPROC_DIR" in os.environ:

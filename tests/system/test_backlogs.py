@@ -83,7 +83,7 @@ class TestOnOnePair:
         site.beat()
         site.worker()
         caller.delay_many("brief", labelled(40_000), options={"queue": "idle"}, after=3 * SECOND)
-        other = caller.delay("work", "other", after=3 * SECOND, overdue=10 * SECOND)
+        other = caller.delay("work", "other", after=3 * SECOND)
         reaches(caller, other, "done")
         wait_for(lambda: caller.states().get("queued") == 40_000, "the backlog", interval=1)
         assert server.llen("idle") == drains.COUNT
@@ -99,7 +99,9 @@ class TestOnOnePair:
         workers = [site.worker(f"--pool={pool}") for _ in range(2)]
         calls = [(label, "hangs" * (n >= 600)) for n, (label,) in enumerate(labelled(640))]
         caller.delay_many("brief", calls, after=NOW)
-        wait_for(lambda: len(site.record.starts()) >= 600 + 2 * len(workers), "four slow calls")
+        sweep_once(site)
+        slow = {label for label, how in calls if how}
+        wait_for(lambda: len(slow & {*starts_by_label(site.record)}) == 2 * len(workers), "four")
         site.record.release("all")
 
         assert settled(caller) == {"done": 640}
@@ -109,8 +111,10 @@ class TestOnOnePair:
         site = sliced({"DISCRETENESS": 300, "LEASE": 600})
         caller, busy = site.caller(), site.worker(concurrency=1)
         caller.delay("hold", "long", after=NOW)
+        sweep_once(site)
         started(site.record, "long")
         held = [caller.delay("work", f"held{n}", after=n * SECOND) for n in range(3)]
+        sweep_once(site)
         wait_for(lambda: busy.output().count("] received") >= 4, "the messages")
         site.worker()
         busy.send(signal.SIGTERM)
@@ -124,32 +128,34 @@ class TestOnOnePair:
         caller = site.caller()
         site.worker("--queues=slow", concurrency=1)
         caller.delay("hold", "long", options={"queue": "slow"}, after=NOW)
+        sweep_once(site)
         started(site.record, "long")
-        caller.delay_many("brief", labelled(150), after=8 * SECOND)
+        caller.delay_many("brief", labelled(150), after=15 * SECOND)
         site.worker()
 
         wait_for(lambda: caller.states().get("done") == 150, "the crowd")
 
     def test_an_open_transaction_that_holds_sent_calls_holds_up_no_other(self, sliced):
-        site = sliced({"DISCRETENESS": 300, "LEASE": 600})
+        site = sliced({"DISCRETENESS": 5, "LEASE": 600})
         caller, holder = site.caller(), site.caller()
         for step in range(10):
-            caller.delay_many("brief", labelled(100, step), after=(1 + step / 10) * SECOND)
-        sent = caller.states()["sent"]
+            caller.delay_many("brief", labelled(100, step), after=(7 + step / 10) * SECOND)
+        site.sweeper()
+        wait_for(lambda: caller.states() == {"sent": 1000}, "the messages")
         holder.begin()
         holder.cancel_all(state="sent")
         site.worker()
-        other = caller.delay("work", "other", after=3 * SECOND, overdue=20 * SECOND)
-        reaches(caller, other, "done")
+        other = caller.delay("brief", "other", after=9 * SECOND, partition="other")
+        reaches(caller, other, "done", timeout=120)
         holder.rollback()
 
-        assert sent >= 500
-        assert settled(caller) == {"done": 1001}
+        assert settled(caller, 120) == {"done": 1001}
 
     def test_a_slice_and_a_message_look_the_same_to_a_task(self, sliced, redis):
         """The first attempt of each kind of call runs both ways, and what follows is compared."""
         site = sliced(result_backend=redis.url, task_soft_time_limit=2)
         caller, worker = site.caller(), site.worker(concurrency=1)
+        site.sweeper()
         links = {"link": signature("observed_link"), "link_error": signature("observed_errback")}
         how = {"options": links | {"headers": {"shop": "north"}}, "attempts": 2, "backoff": NOW}
         kinds = ["returns", "retries", "fails", "hangs"]
@@ -199,6 +205,11 @@ class TestOnOnePair:
         revoked = {"done": 149, "cancelled": 1}
         assert settled(caller) == (revoked if need == "revoke" else {"done": 150})
         assert not any(start.sliced for start in site.record.starts())
+
+
+def sweep_once(site):
+    """A commit sends nothing if the broker is slow to answer."""
+    assert site.manage("cadence", "sweep").wait() == 0
 
 
 def story(site, label, redis):

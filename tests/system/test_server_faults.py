@@ -59,14 +59,17 @@ def test_calls_are_left_to_the_sweep_when_a_slow_publish_fails_in_the_end(site, 
 
 
 def test_calls_that_a_broker_lost_all_run(site, broker, beat, caller, record):
-    caller.delay_many("work", labelled(200), after=NOW)
-    wait_for(lambda: queues.depth(broker) >= 200, "the messages")
+    sent, queued = labelled(50), labelled(150, "queued")
+    caller.delay_many("work", sent, after=NOW)
+    wait_for(lambda: queues.depth(broker) >= 50, "the messages")
+    caller.delay_many("echo", queued, after=NOW)
+    wait_for(lambda: caller.states() == {"sent": 50, "queued": 150}, "the backlog")
     broker.wipe()
     broker.restart()
     site.worker()
 
     assert settled(caller) == {"done": 200}
-    assert starts_by_label(record) == once_each(labelled(200))
+    assert starts_by_label(record) == once_each(sent + queued)
 
 
 @schedulers
