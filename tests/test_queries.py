@@ -8,6 +8,7 @@ from django.db import connection
 from cadence_app import Delay, cancel, delay_many, reschedule
 from cadence_app.dispatch.sweep import Sweep
 from cadence_app.models import DelayedCall
+from tests.backlogs import SLICE, drain_once, small_window
 from tests.costs import analyse, scans, statements
 from tests.sample.models import Document
 from tests.sample.tasks import batch, fail, note
@@ -122,6 +123,23 @@ def test_no_path_reads_the_calls_that_it_is_not_about(committing, analysed):
     }
     assert {name: found for name, path in paths.items() if (found := scans(path))} == {}
     assert states() == {"cancelled": 5001, "pending": 5000, "done": 1}
+
+
+@pytest.mark.parametrize("analysed", ["never", "before", "during"])
+def test_no_slice_or_sweep_reads_through_a_backlog(committing, monkeypatch, analysed):
+    small_window(monkeypatch)
+    arm_many(5000, DAY)
+    if analysed == "before":
+        analyse()
+    arm_many(5000, NOW)
+    sweep()
+    if analysed == "during":
+        analyse()
+    committing.jump(seconds=3)
+    paths = {"slice": lambda: drain_once(committing), "sweep": sweep}
+
+    assert {name: found for name, path in paths.items() if (found := scans(path))} == {}
+    assert states() == {"pending": 5000, "queued": 5000 - SLICE, "done": SLICE}
 
 
 def test_a_scan_would_be_noticed(timeline):

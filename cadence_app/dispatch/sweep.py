@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from django.db import Error, connections
@@ -12,23 +13,17 @@ from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import backlogs, bookings, deployments, intake, marks, recovery, window
+from cadence_app.dispatch.look_ahead import LookAhead
 from cadence_app.dispatch.prune import prune
 from cadence_app.dispatch.scheduler import due as scheduler
 from cadence_app.dispatch.window import Pending
-from cadence_app.models import DelayedCall, Mark, State
+from cadence_app.models import Mark
 from cadence_app.storage import databases, surveyor
 from cadence_app.storage.backends import get_backend
 from cadence_app.storage.connection import internal_connection
 
 log = logging.getLogger(__name__)
 
-BATCH = 2000
-#: A sweep that stops at MAX_AHEAD books another, this long before the first call that it left.
-LEAD = clock.SECOND // 2
-#: One that has met a crowd books the next no sooner than this, or than ten times its own length.
-SHORTEST_GAP = 50_000
-#: A sweep reads at most this many pages of calls that are not due and for which there is no room.
-CROWDED_PAGES = 4
 PRUNE_SECONDS = 1.0
 
 
@@ -166,10 +161,10 @@ class Sweep:
         """Take up every call that was due by then, oldest first. Only locked rows are left."""
         locked, looked_ahead, tried = 0, 0, set[tuple[str, int]]()
         while not self.stop():
-            page = window.read(self.alias, region, by, BATCH, skip=locked)
+            page = window.read(self.alias, region, by, window.PAGE, skip=locked)
             calls = [call for call in page if (call.id, call.version) not in tried]
             locked += len(page) - len(calls)
-            tried, is_full = {(call.id, call.version) for call in calls}, len(page) == BATCH
+            tried, is_full = {(call.id, call.version) for call in calls}, len(page) == window.PAGE
             is_a_part = self.in_parts and is_full
             taken = self._take(region, calls, **{"on_shelved": self._go_on} if is_a_part else {})
             # Under eager mode, a call that was sent has run, and may have armed the next.
@@ -178,7 +173,7 @@ class Sweep:
             if is_full and taken.shelved:
                 # What fell due behind the crowd must not wait until all of that is shelved.
                 crowd = {(call.queue, call.task) for call in calls}
-                self._take(region, window.read_newest(self.alias, region, by, BATCH, crowd))
+                self._take(region, window.read_newest(self.alias, region, by, window.PAGE, crowd))
                 if is_a_part:
                     return
                 if clock.now() > looked_ahead + self.conf.discreteness:
@@ -193,65 +188,7 @@ class Sweep:
             bookings.go_on(self.alias, self.is_sequel)
 
     def _send_ahead(self, region: int, after: int) -> None:
-        """Send calls that are nearly due, up to MAX_AHEAD, as workers hold them in memory.
-
-        A crowd stays pending, and a sweep is booked to shelve it when it is due.
-        """
-        now, began = clock.now(), time.monotonic()
-        until = runtime.current().horizon(now)
-        room, pages, again = None, 0, []
-        while page := window.read(self.alias, region, until, BATCH, after):
-            room = self._room(now) if room is None else room
-            if self.stop():
-                return
-            if room <= 0 or pages == CROWDED_PAGES:
-                first = page[0].wake_at
-                again.append(first - LEAD if first - LEAD > clock.now() + LEAD // 5 else first)
-                break
-            # Judged without the rest, the part of a crowd that there is room for would pass.
-            chosen = page if len(page) <= room else window.split(self.alias, page, now)[0][:room]
-            taken = self._take(region, chosen)
-            room -= taken.sent
-            left = taken.left if chosen is page else self._unchosen(page, chosen, room)
-            last = page[-1].wake_at
-            if left:
-                pages += 1
-                gap = max(SHORTEST_GAP, int(10 * (time.monotonic() - began) * clock.SECOND))
-                again.append(max(min(call.wake_at for call in left), now + gap))
-            if room <= 0:
-                continue
-            if len(page) < BATCH:
-                break
-            if crowd := {(call.queue, call.task) for call in left if call.wake_at == last}:
-                room -= self._send_beside(region, last, crowd, room)
-            # Calls that were sent are not read again, so the rest of their instant can be.
-            after = last - 1 if taken.sent and not left else last
-        if again:
-            bookings.book(self.alias, min(again))
-
-    @staticmethod
-    def _unchosen(page: list[Pending], chosen: list[Pending], room: int) -> list[Pending]:
-        """Return the calls of a page that were left for lack of room in their own queue."""
-        ids = {call.id for call in chosen}
-        return [call for call in page if call.id not in ids] if room > 0 else []
-
-    def _send_beside(self, region: int, at: int, crowd: set[tuple[str, str]], room: int) -> int:
-        """Send the calls that are due at the same instant as a crowd, however large that is."""
-        try:
-            calls = window.read_beside(self.alias, region, at, min(room, BATCH), crowd)
-        except Error as error:  # It reads past the whole crowd, which a timeout may not allow.
-            log.warning("Calls that are due together with a crowd may be late: %r", error)
-            return 0
-        return self._take(region, calls).sent
-
-    def _room(self, now: int) -> int:
-        with internal_connection(self.alias) as using:
-            held = DelayedCall.objects.using(using).filter(
-                region=self.conf.region,
-                state=State.SENT,
-                wake_at__gt=now + self.conf.recovery_delay,
-            )
-            return self.conf.max_ahead - held.order_by("wake_at")[: self.conf.max_ahead].count()
+        LookAhead(self.alias, region, partial(self._take, region), self.stop).run(after)
 
     def _resume_bulks(self) -> None:
         """Finish any committed `delay_many` whose caller died before it was all stored."""

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from math import ceil
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.db.models import Q, Sum
@@ -18,6 +19,8 @@ from cadence_app.storage.compiled import Select
 from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.statements import ID
 
+#: How many pending calls a sweep reads and takes up at a time.
+PAGE = 2000
 #: A queue holds this many messages that are due already, and as many for each `MOMENT` to come.
 MESSAGES = 100
 MOMENT = 50_000
@@ -128,7 +131,7 @@ def split(alias: str, calls: Sequence[Pending], now: int) -> tuple[list[Pending]
         window = Window(alias, queue, now, max(by_moment)[0])
         for (moment, task), some in sorted(by_moment.items(), key=lambda g: (g[0][0], len(g[1]))):
             (fit if window.admit(moment, task, some) else left).extend(some)
-    return fit, left
+    return sorted(fit, key=attrgetter("wake_at")), left
 
 
 def _moment(due: int, now: int) -> int:

@@ -14,7 +14,6 @@ from cadence_app.core import clock
 from cadence_app.core.conf import conf
 from cadence_app.dispatch import intake, window
 from cadence_app.dispatch.scheduler.occurrences import advance
-from cadence_app.dispatch.sweep import BATCH
 from cadence_app.models import DelayedCall, Schedule, State
 from cadence_app.storage import databases
 
@@ -55,9 +54,9 @@ def send_what_is_near() -> int:
         due = Schedule._base_manager.using(alias).filter(region=region, wake_at__lte=until)
         if ids := [pk.hex for pk in due.values_list("pk", flat=True)]:
             advance(alias, ids, until)
-        sent = BATCH
-        while sent == BATCH:
-            calls = window.read(alias, region, until, BATCH)
+        sent = window.PAGE
+        while sent == window.PAGE:
+            calls = window.read(alias, region, until, window.PAGE)
             count += (sent := intake.take(alias, region, calls).sent)
     return count
 

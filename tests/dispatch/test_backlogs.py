@@ -80,7 +80,7 @@ def test_calls_that_fit_are_ordinary_messages_beside_a_backlog(timeline):
 
 @pytest.mark.parametrize("later", [NOW, SECOND])
 def test_a_crowd_that_is_not_due_hides_no_other_call(timeline, monkeypatch, later):
-    monkeypatch.setattr(sweep, "BATCH", 10)
+    monkeypatch.setattr(window, "PAGE", 10)
     crowd("a", 80, after=5 * SECOND)
     arm(note.s("b").set(queue="other"), 5 * SECOND + later)
     timeline.sweep()
@@ -396,7 +396,7 @@ def test_a_backlog_follows_its_task_to_another_queue(timeline, celery_conf):
 
 
 def test_a_second_crowd_is_not_kept_waiting_by_the_first(timeline, monkeypatch):
-    monkeypatch.setattr(sweep, "BATCH", 10)
+    monkeypatch.setattr(window, "PAGE", 10)
     crowd("a", 90)
     crowd("b", 9, after=SECOND, options={"queue": "other"})
     timeline.jump(SECOND)

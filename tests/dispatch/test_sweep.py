@@ -19,7 +19,7 @@ def arm_notes(count, after):
 
 def test_everything_due_drains_in_one_pass_oldest_first(timeline, settings, monkeypatch):
     settings.CADENCE = {"MAX_AHEAD": 5}
-    monkeypatch.setattr(sweeping, "BATCH", 7)
+    monkeypatch.setattr("cadence_app.dispatch.window.PAGE", 7)
     arm_notes(30, lambda n: -n * SECOND)
 
     assert timeline.sweep() == 30

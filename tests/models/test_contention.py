@@ -158,7 +158,7 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
 
     @pytest.mark.parametrize("held", [slice(0, 30), slice(0, None, 7)], ids=["first", "scattered"])
     def test_a_sweep_goes_past_the_calls_that_a_transaction_holds(committing, monkeypatch, held):
-        monkeypatch.setattr("cadence_app.dispatch.sweep.BATCH", 10)
+        monkeypatch.setattr("cadence_app.dispatch.window.PAGE", 10)
         ids = [arm(note.s(n), MINUTE + n * SECOND).id for n in range(50)]
         committing.jump(HOUR)
         with open_transaction(calls.filter(pk__in=ids[held]).cancel, commit=False):
