@@ -120,7 +120,7 @@ class Places:
         self._known: dict[tuple[object, ...], Place | None] = {}
 
     def of(self, call: Pending) -> Place | None:
-        kind = call[KIND]
+        kind = tuple(call)[KIND]
         if kind in self._known:
             return self._known[kind]
         name = registry.current_name(call.task)
