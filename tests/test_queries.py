@@ -9,7 +9,7 @@ from cadence_app import Delay, cancel, delay_many, reschedule
 from cadence_app.dispatch.sweep import Sweep
 from cadence_app.models import DelayedCall
 from tests.backlogs import SLICE, drain_once, small_window
-from tests.costs import analyse, scans, statements
+from tests.costs import _ask, analyse, scans, statements
 from tests.sample.models import Document
 from tests.sample.tasks import batch, fail, note
 from tests.support import DAY, HOUR, MONGODB, NOW, arm, states
@@ -155,3 +155,17 @@ def test_one_key_repeated_in_bulk_costs_what_one_arming_does(timeline):
     once = len(statements(lambda: arm_all(f"another {key}", 1)))
     assert len(statements(lambda: arm_all(key, 1000))) == once
     assert calls.get(key=key).args == (999,)
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="Only it compiles costly statements.")
+def test_the_estimated_cost_of_a_slice_does_not_grow_with_its_backlog(committing, monkeypatch):
+    def cost_with(count):
+        arm_many(count, NOW)
+        sweep()
+        analyse()
+        sent = statements(lambda: drain_once(committing))
+        plans = [_ask(f"EXPLAIN (FORMAT JSON) {sql}") for sql in sent if "LIMIT (SELECT" in sql]
+        return max(plan[0][0][0]["Plan"]["Total Cost"] for plan in plans)
+
+    small_window(monkeypatch)
+    assert 2 * cost_with(2000) > cost_with(20_000)

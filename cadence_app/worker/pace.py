@@ -13,6 +13,13 @@ _latest: dict[str, tuple[float, int]] = {}
 
 
 def note(task: str, seconds: float, calls: int) -> None:
+    if task in _latest and seconds < SLICE_SECONDS:
+        # A quick call or two, as from messages, do not make it start small again.
+        before, most = _latest[task]
+        if calls < most and most > GROWTH:
+            share = calls / most
+            _latest[task] = before * (1 - share) + seconds / calls * share, most
+            return
     _latest[task] = seconds / calls, calls
 
 

@@ -28,18 +28,23 @@ class PostgreSQL(ReturningBackend):
         "current_setting('transaction_read_only')::boolean OR EXISTS(SELECT FROM "
         f"pg_subscription_rel WHERE srrelid = to_regclass('{DelayedCall._meta.db_table}'))"
     )
-    # A limit the planner cannot see makes it walk the index in order. Given a number, and
-    # statistics from before a burst, it would sort every due row again for each batch.
-    limit_sql = "(SELECT %s::integer)"
+    limits = 2
     rows = PostgreSQLRows()
 
     def ids(self, ids: Sequence[str]) -> str:
         return "{" + ",".join(ids) + "}"
 
-    def free_rows(self, table: str, where: str, limit: str | None, by: str) -> str:
-        first = f" ORDER BY {by} LIMIT {self.limit_sql % limit}" if limit else ""
-        free = f"SELECT ctid FROM {table} WHERE {where}{first} FOR UPDATE SKIP LOCKED"
-        return f"ctid = ANY(ARRAY({free}))"
+    def first_rows(self, select: str, order: str, rest: str = "") -> str:
+        # A limit the planner cannot see makes it walk the index in order. Given a number, and
+        # statistics from before a burst, it would sort every due row again for each batch.
+        # It then guesses a tenth of the rows, and would take 60 ms to compile so costly a
+        # statement. The outer limit corrects the guess.
+        inner = f"{select} ORDER BY {order} LIMIT (SELECT %s::integer){rest}"
+        return f"SELECT * FROM ({inner}) AS page LIMIT %s"
+
+    def free_rows(self, table: str, where: str, by: str | None) -> str:
+        select, lock = f"SELECT ctid FROM {table} WHERE {where}", " FOR UPDATE SKIP LOCKED"
+        return f"ctid = ANY(ARRAY({self.first_rows(select, by, lock) if by else select + lock}))"
 
     def select_rows(
         self, connection: Connection, columns: Mapping[str, Sequence[Any]]

@@ -44,10 +44,10 @@ class ReturningBackend(SqlBackend):
     count_changed: str
 
     @abstractmethod
-    def free_rows(self, table: str, where: str, limit: str | None, by: str) -> str:
+    def free_rows(self, table: str, where: str, by: str | None) -> str:
         """Return a WHERE clause for the unlocked rows that match.
 
-        With a limit, it takes the first rows in the order of `by`.
+        With an order `by`, it takes the first rows, as `first_rows` does.
         """
 
     @abstractmethod
@@ -61,10 +61,10 @@ class ReturningBackend(SqlBackend):
         change = statement.change(one_id)
         sets, where = sql.assignments(connection, change.set), sql.condition(connection, change)
         returning = sql.expressions(connection, *statement.returning)
-        name, rows, limit = sql.table(connection), where.text, ("limit",) * statement.limited
+        name, rows = sql.table(connection), where.text
+        limit = ("limit",) * self.limits * statement.limited
         if statement.skip_locked:
-            order = ", ".join(statement.order)
-            rows = self.free_rows(name, rows, "%s" if statement.limited else None, order)
+            rows = self.free_rows(name, rows, ", ".join(statement.order) if limit else None)
         return Sql(
             f"UPDATE {name} SET {sets.text} WHERE {rows} RETURNING {returning.text}",
             sets.names + where.names + limit + returning.names,
@@ -77,9 +77,9 @@ class ReturningBackend(SqlBackend):
 
     def delete_finished(self, connection: Connection, before: int, limit: int) -> int:
         name = sql.table(connection)
-        rows = self.free_rows(name, "finished_at < %s", "%s", "finished_at")
+        rows = self.free_rows(name, "finished_at < %s", "finished_at")
         with connection.cursor() as cursor:
-            cursor.execute(f"DELETE FROM {name} WHERE {rows}", [before, limit])
+            cursor.execute(f"DELETE FROM {name} WHERE {rows}", [before, *[limit] * self.limits])
             return int(cursor.rowcount)
 
     def insert(

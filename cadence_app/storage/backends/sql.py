@@ -127,8 +127,8 @@ class SqlBackend(Backend):
     clock: str
     #: SQL that is true on a copy that cannot be written.
     is_replica: str
-    #: SQL for the limit of a query that must walk an index in order.
-    limit_sql = "%s"
+    #: How often `first_rows` takes its limit.
+    limits = 1
 
     @abstractmethod
     def ids(self, ids: Sequence[str]) -> Any:
@@ -161,14 +161,16 @@ class SqlBackend(Backend):
 
             return list(cursor.fetchall()) if fetch else []
 
+    def first_rows(self, select: str, order: str, rest: str = "") -> str:
+        """Return a query that walks an index in order, up to a limit that is a parameter."""
+        return f"{select} ORDER BY {order} LIMIT %s{rest}"
+
     def compile_select(self, connection: Connection, statement: Select, where: Q) -> Sql:
         columns, rows = expressions(connection, *statement.columns), expressions(connection, where)
         order = [f"{name[1:]} DESC" if name[0] == "-" else name for name in statement.order]
-        return Sql(
-            f"SELECT {columns.text} FROM {table(connection)} WHERE {rows.text}"
-            f" ORDER BY {', '.join(order)} LIMIT {self.limit_sql} OFFSET %s",
-            (*columns.names, *rows.names, "limit", "skip"),
-        )
+        select = f"SELECT {columns.text} FROM {table(connection)} WHERE {rows.text}"
+        names = (*columns.names, *rows.names, "limit", "skip", *["limit"] * (self.limits - 1))
+        return Sql(self.first_rows(select, ", ".join(order), " OFFSET %s"), names)
 
     def select(self, connection: Connection, compiled: Sql, values: Values) -> list[Row]:
         return self.execute(connection, compiled.text, self.bind(compiled, values))

@@ -22,10 +22,10 @@ class SQLite(ReturningBackend):
     def ids(self, ids: Sequence[str]) -> str:
         return sql.as_json(ids).replace("-", "")
 
-    def free_rows(self, table: str, where: str, limit: str | None, by: str) -> str:
-        if not limit:
+    def free_rows(self, table: str, where: str, by: str | None) -> str:
+        if not by:
             return where
-        return f"rowid IN (SELECT rowid FROM {table} WHERE {where} ORDER BY {by} LIMIT {limit})"
+        return f"rowid IN ({self.first_rows(f'SELECT rowid FROM {table} WHERE {where}', by)})"
 
     def select_rows(
         self, connection: Connection, columns: Mapping[str, Sequence[Any]]
