@@ -20,7 +20,7 @@ from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.statements import ID
 
 #: How many pending calls a sweep reads and takes up at a time.
-PAGE = 2000
+PAGE = 1000
 #: A queue holds this many messages that are due already, and as many for each `MOMENT` to come.
 MESSAGES = 100
 MOMENT = 50_000

@@ -1,6 +1,8 @@
 """How long each task's calls have lately taken in this process, and so how many make a slice."""
 
 SLICE_SECONDS = 0.02
+#: A slice is longer, up to this, rather than have fewer calls than are worth a statement.
+LONGEST_SECONDS, FEWEST = 0.06, 8
 #: The most calls in a slice of an ordinary task. A kill may repeat them all.
 LARGEST = 400
 #: A slice is at most this many times the last, as one quick call proves little.
@@ -35,6 +37,7 @@ def size(task: str, overhead: float = 0) -> int:
     """Return how many calls take about a slice's time, if each costs `overhead` seconds more."""
     seconds, calls = _latest.get(task, (SLOW_SECONDS, 1))
     fitting = round(SLICE_SECONDS / max(seconds + overhead, SLICE_SECONDS / LARGEST))
+    fitting = max(fitting, min(FEWEST, int(LONGEST_SECONDS / max(seconds, 1e-6))))
     return max(1, fitting if overhead else min(fitting, calls * GROWTH))
 
 
