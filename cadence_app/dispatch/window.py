@@ -129,8 +129,13 @@ def split(alias: str, calls: Sequence[Pending], now: int) -> tuple[list[Pending]
     left: list[Pending] = []
     for queue, by_moment in groups.items():
         window = Window(alias, queue, now, max(by_moment)[0])
+        totals: defaultdict[int, float] = defaultdict(float)
+        for (moment, task), some in by_moment.items():
+            totals[moment] += len(some) * _weight(task)
         for (moment, task), some in sorted(by_moment.items(), key=lambda g: (g[0][0], len(g[1]))):
-            (fit if window.admit(moment, task, some) else left).extend(some)
+            # A task that has a part in each page of a crowd would fill the window again and again.
+            is_in_crowd = totals[moment] > MESSAGES and len(some) > max(1, MESSAGES / 10)
+            (left if is_in_crowd or not window.admit(moment, task, some) else fit).extend(some)
     return sorted(fit, key=attrgetter("wake_at")), left
 
 

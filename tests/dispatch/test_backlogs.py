@@ -424,3 +424,11 @@ def test_a_batch_of_one_that_refuses_is_not_tried_again(timeline):
     timeline.advance(HOUR)
 
     assert (labels().count(names[-1]), call_of(names[-1]).state) == (1, "refused")
+
+
+def test_a_task_that_is_mixed_into_a_crowd_is_queued_with_it(timeline):
+    crowd("a", 40)
+    crowd("b", WINDOW - 1, task=limited)
+    timeline.sweep()
+
+    assert states() == {"queued": 40 + WINDOW - 1}
