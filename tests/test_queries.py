@@ -91,7 +91,7 @@ def test_a_sweep_takes_the_same_statements_for_two_calls_as_for_hundreds(timelin
         arm_many(due, NOW)
         timeline.jump(seconds=3)
         counts.append(len(statements(sweep)))
-    expect(counts, [7, 9, 9], mysql=[7, 10, 10], mongodb=[8, 11, 11])
+    expect(counts, [8, 10, 10], mysql=[8, 11, 11], mongodb=[9, 12, 12])
 
 
 @pytest.mark.parametrize(("task", "count"), [(note, 1), (batch, 3)])

@@ -49,7 +49,7 @@ def may_be_needed(alias: str, region: int) -> bool:
     until = clock.now() if region == conf().region else clock.LATEST
     with internal_connection(alias) as using:
         # A call that has ended wakes only while Celery is owed the news.
-        states = (State.RUNNING, State.SENT, State.QUEUED, State.CANCELLED, *REPLAYABLE)
+        states = (State.RUNNING, State.SENT, State.CANCELLED, *REPLAYABLE)
         out = DelayedCall.objects.using(using).filter(
             region=region, state__in=states, wake_at__lte=until
         )

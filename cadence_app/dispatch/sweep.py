@@ -106,6 +106,7 @@ class Sweep:
             if needs_recovery := not self.is_sequel and recovery.may_be_needed(self.alias, region):
                 recovery.recover_from_dead_workers(self.alias, region)
                 recovery.take_over_sent(self.alias, region)
+            if not self.is_sequel:
                 backlogs.keep_draining(self.alias, region)
             began = clock.now() + max(clock.skew.get(), 0)  # This is by the host's own clock.
             try:
