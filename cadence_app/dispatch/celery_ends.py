@@ -11,6 +11,7 @@ slow, so each call's have a message of their own, which `worker.end_hooks` takes
 import logging
 import time
 from collections.abc import Callable
+from itertools import product
 
 from cadence_app import runtime
 from cadence_app.celeryapp import registry
@@ -90,11 +91,10 @@ def _unreported(alias: str) -> list[End]:
     """Cancels come last, as there may be a million of them and none has hooks."""
     page: list[End] = []
     with internal_connection(alias) as using:
-        owed = DelayedCall.objects.using(using).filter(
-            region__in=conf().regions, wake_at__lte=clock.now()
-        )
-        for states in (REPLAYABLE, [State.CANCELLED]):
-            page += reports.ends_of(owed.filter(state__in=states), PAGE - len(page))
+        owed = DelayedCall.objects.using(using).filter(wake_at__lte=clock.now()).order_by("wake_at")
+        # Each is one range of the index. Asked for several, the database might read every call.
+        for state, region in product((*REPLAYABLE, State.CANCELLED), conf().regions):
+            page += reports.ends_of(owed.filter(region=region, state=state), PAGE - len(page))
     return page
 
 

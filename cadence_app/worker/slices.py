@@ -49,6 +49,11 @@ class Slice:
         self.drain, self.alias, self.shelf, self.task = drain, drain.alias, shelf, task
         self.batched = bool(registry.batch_size(task))
         calls = [(Started._make(row[:_STARTED]), InSlice._make(row[_STARTED:])) for row in rows]
+        now = clock.now()
+        #: The calls that were too late already. They are dropped together.
+        self._late = [([c], s.version, s.options) for c, s in calls if c.start_by < now]
+        if self._late:
+            calls = [(call, about) for call, about in calls if call.start_by >= now]
         calls.sort(key=lambda call: (call[0].due_at, call[0].id))
         #: Each is taken by one thread: the slice's own to run it, or the other to put it back.
         self.steps: deque[Step] = deque(
@@ -66,6 +71,8 @@ class Slice:
             leases.hold(lease)
         requests, count = Requests(self.task, self.shelf.queue, hostname), 0
         try:
+            for late in _leases(self.alias, self._late):
+                background.run_now(partial(drop_started, self.alias, late.version, list(late.ids)))
             first()
             background.submit(self._overrun, OVERRUN_SECONDS)
             began = time.perf_counter()

@@ -24,6 +24,7 @@ from cadence_app.worker import drain, pace
 from cadence_app.worker.background import background
 from cadence_app.worker.slices import Slice
 from tests.backlogs import SLICE, WINDOW, drain_and_die, drain_messages, drain_once, small_window
+from tests.costs import statements
 from tests.observability.carriers import as_tenant
 from tests.sample.tasks import act, actions, batch, labels, note, runs, started
 from tests.support import HOUR, MINUTE, NOW, SECOND, arm, raises, row, state, states
@@ -432,3 +433,14 @@ def test_a_task_that_is_mixed_into_a_crowd_is_queued_with_it(timeline):
     timeline.sweep()
 
     assert states() == {"queued": 40 + WINDOW - 1}
+
+
+def test_the_late_calls_of_a_slice_are_dropped_in_one_statement(timeline, monkeypatch):
+    monkeypatch.setattr(pace, "size", lambda *_: 40)
+    crowd("a", 1, partition="a")
+    crowd("b", 30, partition="b", overdue=SECOND)
+    timeline.sweep()
+    timeline.jump(MINUTE)
+
+    assert len(statements(lambda: drain_once(timeline))) < 30
+    assert states() == {"done": 1, "dropped": 30}
