@@ -38,7 +38,7 @@ def drain_and_die(timeline, message=None):
     started = []
 
     def die(self, *_, **__):
-        started.extend(call for calls, _, _ in self.steps for call in calls)
+        started.extend(call for calls, _, _ in (*self._late, *self.steps) for call in calls)
 
     with mock.patch.object(slices.Slice, "run", die):
         timeline.deliver(message or drain_messages(timeline)[0])
