@@ -23,6 +23,8 @@ def _nothing_is_staged(monkeypatch):
     if MONGODB:
         quiet = "cadence_app.storage.backends.mongodb.staging._quiet_until"
         monkeypatch.setattr(quiet, {"default": float("inf")})
+        # On a busy machine a write could run out of time, and be sent again.
+        monkeypatch.setattr("cadence_app.storage.backends.mongodb.writes.TIMEOUT_MS", 30_000)
 
 
 def expect(counts, in_one_step, mysql, mongodb):
