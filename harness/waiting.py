@@ -1,10 +1,11 @@
 """Waiting on a condition instead of sleeping."""
 
+import os
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
+from contextlib import suppress
+from pathlib import Path
+from statistics import mean
 
 
 def wait_for[T](
@@ -17,3 +18,16 @@ def wait_for[T](
             raise TimeoutError(f"Waited {timeout:g} s for {what}.")
         time.sleep(interval)
     return value
+
+
+def wait_for_a_core() -> None:
+    """Wait until few threads want each core, so that a slow machine runs fewer tests at once."""
+
+    def runnable() -> int:
+        time.sleep(0.02)
+        return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1
+
+    most = 2 * (os.process_cpu_count() or 1)
+    # Only Linux has the file. If the machine never gets quiet, the test runs anyway.
+    with suppress(OSError):
+        wait_for(lambda: mean(runnable() for _ in range(25)) <= most, "a core", timeout=120)

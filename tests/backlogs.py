@@ -6,7 +6,7 @@ from unittest import mock
 from cadence_app.celeryapp import registry
 from cadence_app.dispatch import immediate, window
 from cadence_app.testing.runtime import TimelineRuntime
-from cadence_app.worker import drain, drain_requests, pace, slices
+from cadence_app.worker import drain, pace, slices
 
 WINDOW, SLICE = 4, 3
 
@@ -22,7 +22,6 @@ def small_window(monkeypatch, messages=WINDOW):
     monkeypatch.setattr(slices, "OVERRUN_SECONDS", 3600)
     monkeypatch.setattr(drain, "SHARE", 0)
     monkeypatch.setattr(drain, "STAY_SECONDS", 0)
-    monkeypatch.setattr(drain_requests, "HOLD_SECONDS", 10**9)
 
 
 def drain_messages(timeline):

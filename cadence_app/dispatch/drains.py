@@ -46,6 +46,8 @@ class Drain(NamedTuple):
     turn: str = ""
     #: When it was last sent, which tells how far its queue is behind.
     sent: int = 0
+    #: How often it has lately been sent on unserved. Each time it waits twice as long in a worker.
+    passes: int = 0
 
     @property
     def mark(self) -> str:

@@ -199,6 +199,7 @@ class Taking:
             return
         turn = self.turns.turns.get(shelf.number, "")
         drain = self.drain._replace(rank=shelf.rank, shelf=shelf.number, turn=turn, resting=False)
+        drain = drain._replace(passes=max(0, drain.passes - 1))
         try:
             drains.publish(drain.all() if self.drain.resting else [drain])
         except BrokerDown as error:

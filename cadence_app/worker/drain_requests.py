@@ -39,8 +39,9 @@ _first_other[0] = inf
 
 
 class Notes(NamedTuple):
-    #: When the main process received the message. After `HOLD_SECONDS` it has sent it on.
+    #: When the main process received the message. After `hold` seconds it has sent it on.
     received: float
+    hold: float = inf
     #: True if the main process has work to do for every call, so that each needs its own message.
     needs_messages: bool = False
     #: The tasks that have a rate limit, which may have been set while the worker ran.
@@ -48,7 +49,7 @@ class Notes(NamedTuple):
 
     @property
     def was_sent_on(self) -> bool:
-        return time.time() > self.received + HOLD_SECONDS
+        return time.time() > self.received + self.hold
 
 
 def notes_in(request: Any) -> Notes:
@@ -60,18 +61,20 @@ def received(sender: Any, request: Request, **_: Any) -> None:
     if request.type == registry.DRAIN:
         _first_other[0] = _when_another_is_due()
         limited = tuple(name for name, bucket in sender.task_buckets.items() if bucket)
-        _watch(request, _needs_messages(sender), limited)
+        # Where every worker is behind, the copies would only add to what they cannot keep up with.
+        hold = HOLD_SECONDS * 2 ** min(Drain(*request.args).passes, MOST_PASSES)
+        _watch(request, hold, _needs_messages(sender), limited)
         return
     _first_other[0] = min(_first_other[0], request.eta.timestamp() if request.eta else 0)
     is_booked = request.type == registry.SWEEP and request.kwargs.get("booked")
     if is_booked and request.kwargs.get("passes", 0) < MOST_PASSES:
-        _watch(request)
+        _watch(request, HOLD_SECONDS)
 
 
-def _watch(request: Request, *notes: Any) -> None:
+def _watch(request: Request, hold: float, *notes: Any) -> None:
     since = max(time.time(), request.eta.timestamp() if request.eta else 0)
-    request.request_dict[KEY] = tuple(Notes(since, *notes))
-    until = since + HOLD_SECONDS
+    request.request_dict[KEY] = tuple(Notes(since, hold, *notes))
+    until = since + hold
     background.submit(partial(_send_on_if_held, request, until), until - time.time())
 
 
@@ -115,7 +118,8 @@ def _send_on_if_held(request: Request, until: float) -> None:
     publish = runtime.current().publish_with_timeout
     try:
         if request.type == registry.DRAIN:
-            drains.publish([Drain(*request.args)], by=publish)
+            drain = Drain(*request.args)
+            drains.publish([drain._replace(passes=min(drain.passes + 1, MOST_PASSES))], by=publish)
         else:
             again = request.kwargs | {"passes": request.kwargs.get("passes", 0) + 1}
             publish([composer.booked_sweep(None, **again)])

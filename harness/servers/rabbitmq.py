@@ -29,6 +29,15 @@ class RabbitMQ(Server):
     def start(self) -> Self:
         if not self._epmd.running:
             self._epmd.start()
+        data = self.directory / "data"
+        # On a busy machine, a new node may hang for good as it sets up its store of metadata.
+        for _ in range(0 if data.exists() else 2):
+            try:
+                self.process.start().wait_until(self._answers, "rabbitmq to answer")
+                return self
+            except TimeoutError:
+                self.process.kill()
+                shutil.rmtree(data, ignore_errors=True)
         return super().start()
 
     def wipe(self) -> None:

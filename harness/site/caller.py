@@ -16,11 +16,15 @@ from django.db.models import Count
 import cadence_app
 from cadence_app.models import DelayedCall, Schedule
 from harness.site import tasks, transactions
+from harness.site.celery import allow_for_a_slow_machine
 from harness.site.models import Document
 
 
 class Caller:
     """Each thread that talks to it has a database connection of its own."""
+
+    def __init__(self) -> None:
+        allow_for_a_slow_machine()
 
     def delay(
         self,

@@ -24,6 +24,17 @@ if "SITE_SLICES" not in os.environ:
         Record.of_this_process().write(Event(kind="received", label=request.name))
 
 
+@signals.worker_init.connect
+def allow_for_a_slow_machine(**_: object) -> None:
+    """Keep a test from depending on speed, where that is not its subject."""
+    if "SITE_PATIENT" in os.environ:
+        publisher: Any = import_module("cadence_app.dispatch.timeout_publisher")
+        publisher.TIMEOUT_SECONDS = 10
+    if os.environ.get("SITE_SLICES") == "always":
+        pace: Any = import_module("cadence_app.worker.pace")
+        pace.is_quick = lambda _: True
+
+
 if "SITE_DIES_ON_PUBLISH" in os.environ:
 
     @signals.before_task_publish.connect

@@ -14,6 +14,7 @@ import pytest
 from harness import queues
 from harness.deployment import Deployment
 from harness.servers import BROKERS, DATABASES, Redis
+from harness.waiting import wait_for_a_core
 from tests.system.support import QUICK
 
 DEPLOYMENTS = pytest.StashKey[list]()
@@ -27,6 +28,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "paired: runs on the chosen database and broker")
+    config.addinivalue_line("markers", "impatient: a commit waits for the broker as in production")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("system") and hasattr(item.config, "workerinput"):
+        wait_for_a_core()
 
 
 def pytest_itemcollected(item):
@@ -134,11 +142,13 @@ def watch(request, new_database):
 
 
 @pytest.fixture
-def deploy(database, broker, new_database, watch):
+def deploy(request, database, broker, new_database, watch):
     """Makes a deployment, with no process started yet."""
     broker.revive()
+    patience = {} if request.node.get_closest_marker("impatient") else {"SITE_PATIENT": "1"}
 
     def deploy(cadence=QUICK, env=None, **celery):
+        env = patience | (env or {})
         url = new_database(database, template="migrated")
         return watch(Deployment.on(url, broker, cadence=cadence, celery=celery, env=env))
 

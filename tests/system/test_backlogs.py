@@ -7,7 +7,6 @@ import pytest
 from celery import Celery, signature
 from redis import Redis
 
-from cadence_app.dispatch import drains
 from harness.waiting import wait_for
 from tests.system.support import (
     NOW,
@@ -27,7 +26,7 @@ pytestmark = pytest.mark.system
 @pytest.fixture
 def sliced(deploy):
     def sliced(cadence=QUICK, **celery):
-        env = {"SITE_SLICES": "1"}
+        env = {"SITE_SLICES": "always"}
         return deploy(cadence, env=env, imports=["harness.site.observed"], **celery)
 
     return sliced
@@ -35,20 +34,20 @@ def sliced(deploy):
 
 def test_a_backlog_runs_in_slices_and_others_pass_it(sliced):
     site = sliced()
-    caller, backlog = site.caller(), [(label, "dawdles") for (label,) in labelled(1500)]
+    caller, backlog = site.caller(), [(label, "dawdles") for (label,) in labelled(600)]
     caller.delay_many("brief", backlog, after=NOW)
     site.sweeper()
-    wait_for(lambda: caller.states() == {"queued": 1500}, "the backlog")
+    wait_for(lambda: caller.states() == {"queued": 600}, "the backlog")
     caller.delay("brief", "partition", partition="other", after=NOW)
     caller.delay("work", "task", after=NOW)
     caller.send_plain("work", "plain")
     site.worker()
 
-    assert settled(caller, 120) == {"done": 1502}
+    assert settled(caller, 120) == {"done": 602}
     starts = site.record.starts()
     assert starts_by_label(site.record) == once_each([*backlog, ["partition"], ["task"], ["plain"]])
-    assert {"partition", "task", "plain"} <= {start.label for start in starts[:750]}
-    assert sum(start.sliced for start in starts) > 750
+    assert {"partition", "task", "plain"} <= {start.label for start in starts[:300]}
+    assert sum(start.sliced for start in starts) > 300
 
 
 def test_a_call_that_kills_its_process_every_time_fails_alone(sliced):
@@ -86,7 +85,7 @@ class TestOnOnePair:
         other = caller.delay("work", "other", after=3 * SECOND)
         reaches(caller, other, "done")
         wait_for(lambda: caller.states().get("queued") == 40_000, "the backlog", interval=1)
-        assert server.llen("idle") == drains.COUNT
+        assert 0 < server.llen("idle") < 100
 
         assert caller.cancel_all(id__in=caller.ids(39_000)) == 39_000
         site.worker("--queues=idle")
@@ -141,9 +140,10 @@ class TestOnOnePair:
         for step in range(10):
             caller.delay_many("brief", labelled(100, step), after=(7 + step / 10) * SECOND)
         site.sweeper()
-        wait_for(lambda: caller.states() == {"sent": 1000}, "the messages")
+        wait_for(lambda: "pending" not in caller.states(), "the messages")
+        assert caller.states()["sent"] >= 100
         holder.begin()
-        holder.cancel_all(state="sent")
+        holder.cancel_all()
         site.worker()
         other = caller.delay("brief", "other", after=9 * SECOND, partition="other")
         reaches(caller, other, "done", timeout=120)

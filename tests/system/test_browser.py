@@ -75,12 +75,17 @@ def test_an_operator_finds_reschedules_cancels_and_replays_a_call(browser, tmp_p
             click("Place order", "button")
             expect(page.get_by_role("heading")).to_contain_text("is pending")
 
+        def leave_for(url):
+            """A pending order's page reloads itself, which would abort a slow navigation."""
+            page.goto("about:blank")
+            page.goto(url)
+
         page.goto(told["Shop"])
         page.get_by_label("Email").fill("customer@example.com")
         click("Sign up", "button")
         place_order()
 
-        page.goto(told["Admin"])
+        leave_for(told["Admin"])
         page.get_by_label("Username").fill(told["Username"])
         page.get_by_label("Password").fill(told["Password"])
         click("Log in", "button")
@@ -112,7 +117,7 @@ def test_an_operator_finds_reschedules_cancels_and_replays_a_call(browser, tmp_p
         place_order()
         order = page.url
 
-        page.goto(overview)
+        leave_for(overview)
         page.get_by_role("row", name="DoesNotExist").get_by_role("link").click()
         page.locator("#action-toggle").check()
         page.get_by_label("Action:").select_option("replay")

@@ -91,6 +91,7 @@ def test_calls_that_amqp_cannot_carry_fail_and_hold_up_no_other(site, caller, re
     assert starts_by_label(record) == once_each(labelled(5))
 
 
+@pytest.mark.impatient
 def test_arming_does_not_wait_on_a_frozen_broker(broker, worker, caller, record):
     outlast(caller, 0)
     broker.freeze()

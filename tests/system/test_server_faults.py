@@ -25,6 +25,7 @@ pytestmark = pytest.mark.system
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
+@pytest.mark.impatient
 def test_arming_does_not_wait_on_a_broken_broker_and_every_call_runs_once_it_is_back(
     broker, worker, caller, record, fault
 ):
@@ -40,6 +41,7 @@ def test_arming_does_not_wait_on_a_broken_broker_and_every_call_runs_once_it_is_
     assert starts_by_label(record) == once_each(labelled(20))
 
 
+@pytest.mark.impatient
 def test_a_broker_that_is_slow_to_answer_gets_each_call_once(site, broker, caller):
     broker.freeze()
     caller.delay_many("work", labelled(50), after=NOW)
@@ -49,6 +51,7 @@ def test_a_broker_that_is_slow_to_answer_gets_each_call_once(site, broker, calle
     assert caller.states() == {"sent": 50}
 
 
+@pytest.mark.impatient
 def test_calls_are_left_to_the_sweep_when_a_slow_publish_fails_in_the_end(site, broker, caller):
     broker.freeze()
     caller.delay_many("work", labelled(50), after=NOW)

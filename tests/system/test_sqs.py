@@ -214,6 +214,7 @@ def test_the_largest_arguments_arrive_whole_and_again_on_a_retry(deploy, broker)
     assert [start.detail["retries"] for start in starts] == [0, 1]
 
 
+@pytest.mark.impatient
 def test_neither_arming_nor_a_sweep_hangs_on_a_frozen_broker(site, caller, broker):
     broker.freeze()
 
