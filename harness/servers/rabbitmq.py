@@ -29,15 +29,6 @@ class RabbitMQ(Server):
     def start(self) -> Self:
         if not self._epmd.running:
             self._epmd.start()
-        data = self.directory / "data"
-        # On a busy machine, a new node may hang for good as it sets up its store of metadata.
-        for _ in range(0 if data.exists() else 2):
-            try:
-                self.process.start().wait_until(self._answers, "rabbitmq to answer")
-                return self
-            except TimeoutError:
-                self.process.kill()
-                shutil.rmtree(data, ignore_errors=True)
         return super().start()
 
     def wipe(self) -> None:
@@ -91,6 +82,8 @@ class RabbitMQ(Server):
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(free_port()),
             "RABBITMQ_DIST_PORT": str(free_port()),
+            # On a busy machine, a new node may hang for good as it moves its metadata to Khepri.
+            "RABBITMQ_FEATURE_FLAGS": "-khepri_db",
             "RABBITMQ_LOGS": "-",
             "RABBITMQ_NODENAME": f"cadence{self.port}@localhost",
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",

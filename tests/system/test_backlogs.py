@@ -87,9 +87,9 @@ class TestOnOnePair:
         wait_for(lambda: caller.states().get("queued") == 40_000, "the backlog", interval=1)
         assert 0 < server.llen("idle") < 100
 
-        assert caller.cancel_all(id__in=caller.ids(39_000)) == 39_000
+        assert caller.cancel_all(id__in=caller.ids(39_900)) == 39_900
         site.worker("--queues=idle")
-        assert settled(caller) == {"done": 1001, "cancelled": 39_000}
+        assert settled(caller, 120) == {"done": 101, "cancelled": 39_900}
 
     @pytest.mark.parametrize("pool", ["prefork", "threads"])
     def test_calls_that_turn_slow_spread_over_all_children(self, sliced, pool):

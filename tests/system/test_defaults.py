@@ -7,7 +7,7 @@ import pytest
 
 from harness import queues
 from harness.waiting import wait_for
-from tests.system.support import NOW, SECOND, labelled, reaches, settled, started
+from tests.system.support import NOW, SECOND, labelled, reaches, settled, started, timed
 
 pytestmark = [pytest.mark.system, pytest.mark.slow]
 
@@ -28,13 +28,13 @@ def test_a_killed_workers_call_and_a_wiped_brokers_calls_are_back_within_90_seco
     # The killed worker's last long poll may still be open, and takes up to ten into the void.
     least = 10 if broker_name == "sqs" else 20
     wait_for(lambda: queues.depth(broker) >= least, "the messages")
-    broker.wipe()  # RabbitMQ restarts for this, and nothing can be sent until it is back.
+    down = timed(broker.wipe)  # RabbitMQ restarts for this, and nothing can be sent meanwhile.
     wiped_at = time.time()
     record.release("held")
     site.worker()
 
     assert settled(caller, timeout=120) == {"done": 21}
-    rescued = record.starts("held")[1].time - killed_at
+    rescued = record.starts("held")[1].time - killed_at - down
     resent = max(start.time for start in record.starts() if start.label != "held") - wiped_at
     print(f"Back after: killed worker {rescued:.0f} s, wiped broker {resent:.0f} s")
     assert max(rescued, resent) < 90
