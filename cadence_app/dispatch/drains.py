@@ -46,7 +46,7 @@ class Drain(NamedTuple):
     turn: str = ""
     #: When it was last sent, which tells how far its queue is behind.
     sent: int = 0
-    #: How often it has lately been sent on unserved. Each time it waits twice as long in a worker.
+    #: How often the message has lately been sent on unserved. Each pass doubles its next hold.
     passes: int = 0
 
     @property

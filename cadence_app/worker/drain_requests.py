@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 
 KEY = "cadence_drain"
 HOLD_SECONDS = 0.25
-#: A booked sweep is sent on this often at most, as every worker may be busy.
+#: A booked sweep is sent on this often at most, as every worker may be busy. A drain's hold
+#: doubles this often at most.
 MOST_PASSES = 3
 #: Ids are checked one by one only while a worker remembers no more revoked ones than this.
 MOST_REVOKED = 2000
@@ -39,8 +40,9 @@ _first_other[0] = inf
 
 
 class Notes(NamedTuple):
-    #: When the main process received the message. After `hold` seconds it has sent it on.
+    #: When the main process received the message.
     received: float
+    #: The seconds after which the main process sends the message on, if no child has taken it.
     hold: float = inf
     #: True if the main process has work to do for every call, so that each needs its own message.
     needs_messages: bool = False
@@ -61,8 +63,8 @@ def received(sender: Any, request: Request, **_: Any) -> None:
     if request.type == registry.DRAIN:
         _first_other[0] = _when_another_is_due()
         limited = tuple(name for name, bucket in sender.task_buckets.items() if bucket)
-        # Where every worker is behind, the copies would only add to what they cannot keep up with.
-        hold = HOLD_SECONDS * 2 ** min(Drain(*request.args).passes, MOST_PASSES)
+        # The hold grows, as copies of the message would only add to the load of slow workers.
+        hold = HOLD_SECONDS * 2 ** Drain(*request.args).passes
         _watch(request, hold, _needs_messages(sender), limited)
         return
     _first_other[0] = min(_first_other[0], request.eta.timestamp() if request.eta else 0)

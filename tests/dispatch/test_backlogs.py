@@ -1,6 +1,7 @@
 """A backlog stays in the table, and workers take it in slices and in turns."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from celery import shared_task
@@ -20,7 +21,7 @@ from cadence_app.dispatch import drains, recovery, sweep, window
 from cadence_app.health.backlogs import backlogs
 from cadence_app.models import DelayedCall
 from cadence_app.storage.selection import in_ranges
-from cadence_app.worker import drain, pace
+from cadence_app.worker import drain, drain_requests, pace
 from cadence_app.worker.background import background
 from cadence_app.worker.slices import Slice
 from tests.backlogs import SLICE, WINDOW, drain_and_die, drain_messages, drain_once, small_window
@@ -444,3 +445,18 @@ def test_the_late_calls_of_a_slice_are_dropped_in_one_statement(timeline, monkey
 
     assert len(statements(lambda: drain_once(timeline))) < 30
     assert states() == {"done": 1, "dropped": 30}
+
+
+def test_a_drain_that_no_child_takes_is_held_longer_each_time(timeline, monkeypatch):
+    monkeypatch.setattr(drain_requests, "_needs_messages", lambda _: False)
+    crowd("a", 9)
+    timeline.sweep()
+    holds = []
+    for _ in range(5):
+        unstarted = {"type": registry.DRAIN, "eta": None, "time_start": None, "request_dict": {}}
+        request = SimpleNamespace(args=timeline.messages.pop().body[0], **unstarted)
+        drain_requests.received(SimpleNamespace(task_buckets={}), request)
+        holds.append(drain_requests.notes_in(request.request_dict).hold)
+        background.flush()
+
+    assert holds == [0.25, 0.5, 1, 2, 2]

@@ -170,7 +170,8 @@ if connection.vendor != "sqlite":  # There a transaction that writes holds the w
         held, _ = (arm(note.s(n), -HOUR, overdue=MINUTE, key=str(n)) for n in range(2))
         committing.jump(days=31)
         with open_transaction(calls.filter(pk=held.pk).replay, commit=True):
-            prune()  # On MongoDB its count leaves out what a try that timed out had deleted.
+            # On MongoDB the count leaves out what a try that timed out had deleted.
+            assert prune() in ((0, 1) if connection.vendor == "mongodb" else (1,))
             assert list(calls.values_list("pk", flat=True)) == [held.pk]
         committing.run_due()
         assert states() == {"done": 1}
