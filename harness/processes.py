@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Self
 import psutil
 
 from harness.forkserver import Fork
-from harness.waiting import wait_for
+from harness.waiting import PATIENCE, wait_for
 
 
 class Process:
@@ -63,7 +63,7 @@ class Process:
         """What it has written since it was last started."""
         return self.log.read_bytes()[self._log_offset :].decode(errors="replace")
 
-    def wait_until(self, ready: Callable[[], object], what: str, timeout: float = 60) -> None:
+    def wait_until(self, ready: Callable[[], object], what: str, timeout: float = PATIENCE) -> None:
         """Wait for `ready()`, and fail at once, with the log, if the process ends first."""
         try:
             wait_for(lambda: not self.running or ready(), what, timeout=timeout)
@@ -73,10 +73,10 @@ class Process:
         if not self.running:
             raise RuntimeError(f"{self.log.stem} ended before {what}:\n{self.output()[-4000:]}")
 
-    def wait_for_output(self, text: str, timeout: float = 60) -> None:
+    def wait_for_output(self, text: str, timeout: float = PATIENCE) -> None:
         self.wait_until(lambda: text in self.output(), f"{text!r} in {self.log.name}", timeout)
 
-    def wait(self, timeout: float = 60) -> int:
+    def wait(self, timeout: float = PATIENCE) -> int:
         """Wait for it to end, and return its exit status."""
         return self._started().wait(timeout)
 

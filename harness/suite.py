@@ -23,6 +23,7 @@ PAIRS = [
     ("postgres", "redis"),
 ]
 SAME_ON_EVERY_DATABASE = [
+    "tests/schedules/test_other_dialects.py",
     "tests/system",
     "tests/test_benchmarks.py",
     "tests/test_docs.py",
@@ -54,9 +55,7 @@ def behaviour(kind: str, database: str, marks: str = "not system") -> Part:
     if database == "sqlite":
         return Part(f"{kind}:{database}", ["-m", marks])
     ignored = [f"--ignore={path}" for path in SAME_ON_EVERY_DATABASE]
-    # Whether the state machine notices a planted fault does not depend on the database either.
-    planted = "--deselect=tests/test_promises.py::test_the_machine_notices"
-    return Part(f"{kind}:{database}", ["-m", marks, *ignored, planted], database)
+    return Part(f"{kind}:{database}", ["-m", marks, *ignored], database)
 
 
 def system(name: str, marks: str, jobs: int, *arguments: str) -> Part:
@@ -83,12 +82,12 @@ def lanes(jobs: int) -> list[list[Part]]:
     once = system("system:once", "not paired and not beat", jobs, *elsewhere)
     servers = ["mysql", "mongodb", "mariadb", "postgres"]
     return [
-        [first, third, *(paired("beat", *pair, 2) for pair in PAIRS)],
+        [first, third, *(paired("beat", database, "redis", 2) for database, _ in PAIRS)],
         [once, second, fourth],
         [
             system("beat:once", "not paired and beat", 2),
             *(behaviour("django", name) for name in [*servers[:-1], "postgres18", "sqlite"]),
-            behaviour("beat", "sqlite"),
+            behaviour("beat", "sqlite", "not system and not sqlite"),
             *(behaviour("beat", name, "beat and not system") for name in servers),
         ],
     ]

@@ -7,9 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import mean
 
+PATIENCE = 180
+"""The seconds after which a wait is taken for a hang. It is no claim about speed."""
+
 
 def wait_for[T](
-    condition: Callable[[], T | None], what: str, *, timeout: float = 60, interval: float = 0.05
+    condition: Callable[[], T | None],
+    what: str,
+    *,
+    timeout: float = PATIENCE,
+    interval: float = 0.05,
 ) -> T:
     """Return the first true value of `condition()`, or raise `TimeoutError` naming `what`."""
     deadline = time.monotonic() + timeout

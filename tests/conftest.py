@@ -1,7 +1,9 @@
 from importlib.util import find_spec
 
 import pytest
-from django.db.models.signals import post_migrate
+from django.contrib.contenttypes.models import ContentType
+from django.core.management.commands import flush
+from django.db import connections
 from hypothesis import HealthCheck, settings
 
 from cadence_app.celeryapp import registry
@@ -10,12 +12,14 @@ from cadence_app.storage import on_commit
 from cadence_app.testing import Timeline
 from project.celery import app
 from tests.sample import tasks
-from tests.support import MONGODB
+from tests.support import MONGODB, SQLITE
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
+    # Logic is searched in depth on SQLite. A server's own statements show in fewer examples.
+    max_examples=100 if SQLITE else 25,
     deadline=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
@@ -34,9 +38,10 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not find_spec("django_celery_beat"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("beat")])
-        items[:] = [item for item in items if not item.get_closest_marker("beat")]
+    for marker, applies in ("beat", find_spec("django_celery_beat")), ("sqlite", SQLITE):
+        if not applies:
+            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,8 +56,21 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def django_db_setup(django_db_setup):
-    """A test that commits is followed by a flush. Making all permissions again would double it."""
-    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
+    """Keep the flush cheap that follows a test that commits, as every test on MongoDB does."""
+    with pytest.MonkeyPatch.context() as patch:
+        forget = ContentType.objects.clear_cache
+        patch.setattr(flush, "emit_post_migrate_signal", lambda *_: forget())
+        if MONGODB:
+            patch.setattr(type(connections["default"].ops), "execute_sql_flush", _empty_together)
+        yield
+
+
+def _empty_together(operations, collections):
+    from pymongo import DeleteMany  # Not in the extra that `make test` installs.
+
+    database = operations.connection.database
+    deletes = [DeleteMany({}, namespace=f"{database.name}.{name}") for name in collections]
+    database.client.bulk_write(deletes)
 
 
 @pytest.fixture

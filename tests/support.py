@@ -20,6 +20,7 @@ HOUR = timedelta(hours=1)
 DAY = timedelta(days=1)
 
 MONGODB = connection.vendor == "mongodb"
+SQLITE = connection.vendor == "sqlite"
 
 if MONGODB:
     from django_mongodb_backend.transaction import atomic

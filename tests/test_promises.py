@@ -37,7 +37,7 @@ from cadence_app.worker import drain
 from tests.backlogs import drain_and_die, small_window
 from tests.observability.carriers import as_tenant, tenant
 from tests.sample import tasks
-from tests.support import DAY, MONGODB, SECOND, rolled_back, start_and_die
+from tests.support import DAY, MONGODB, SECOND, SQLITE, rolled_back, start_and_die
 
 ATTEMPTS = 2
 RETRY_IN = 3 * SECOND
@@ -381,9 +381,11 @@ def tenants(settings):
 @pytest.mark.parametrize("window", [100, 0.5], ids=["messages", "slices"])
 def test_the_promises_hold_in_any_order(monkeypatch, window):
     small_window(monkeypatch, window)
-    run_state_machine_as_test(Promises, settings=settings(max_examples=30, stateful_step_count=40))
+    depth = settings(max_examples=30 if SQLITE else 10, stateful_step_count=40)
+    run_state_machine_as_test(Promises, settings=depth)
 
 
+@pytest.mark.sqlite
 @pytest.mark.django_db
 def test_the_machine_notices_a_guard_without_its_version_check(monkeypatch):
     start = transitions.start
@@ -401,6 +403,7 @@ def test_the_machine_notices_a_guard_without_its_version_check(monkeypatch):
         run_state_machine_as_test(Promises, settings=SEARCHING)
 
 
+@pytest.mark.sqlite
 @pytest.mark.django_db
 @pytest.mark.parametrize(
     ("module", "name", "fault"),

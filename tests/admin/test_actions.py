@@ -299,8 +299,8 @@ def test_a_new_time_at_which_calls_cannot_start_is_reported(operator, timeline, 
     assert (level, text.startswith("Rescheduled 4 calls")) == ("warning", True)
     assert "1 will be dropped, having expired by then. 1 will fail unstarted" in text
     moved = list(calls)
-    for _ in range(48):  # `advance` would also stop at each look at the waiting schedule.
-        timeline.jump(HOUR)
+    for _ in range(4):  # `advance` would also stop at each look at the waiting schedule.
+        timeline.jump(12 * HOUR)
         timeline.run_due()
     assert sorted(map(state, moved)) == ["done", "done", "dropped", "failed"]
 

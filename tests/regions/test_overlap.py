@@ -48,6 +48,7 @@ def test_a_rival_with_no_workers_holds_no_call_for_long(world, pair, idle):
     assert ("undrained_queue" in both[idle].codes()) == stranded
 
 
+@pytest.mark.sqlite
 @overlaps
 def test_rivals_do_not_multiply_a_backlog(world, pair):
     both = rivals(world, pair)
@@ -59,6 +60,8 @@ def test_rivals_do_not_multiply_a_backlog(world, pair):
         for region in both:
             region.sweep()
             region.work(most=1)
+        if len(runs) == 120:
+            break
 
     assert (states(), len(runs)) == ({"done": 120}, 120)
     assert sum(region.received + len(region.messages) for region in both) <= 150

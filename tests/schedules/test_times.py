@@ -163,6 +163,7 @@ days = st.sampled_from(["* * *", "* * *", "* * SUN", "1-28 * *", "* * SAT,SUN"])
 expressions = st.tuples(st.just("") | field(59), field(59), field(23), days).map(" ".join)
 
 
+@pytest.mark.sqlite
 @settings(max_examples=300)
 @given(places(), expressions)
 def test_occurrences_increase_strictly_in_utc(place, cron):
@@ -172,6 +173,7 @@ def test_occurrences_increase_strictly_in_utc(place, cron):
     assert all(a < b for a, b in pairwise([after, *found]))
 
 
+@pytest.mark.sqlite
 @settings(max_examples=400)
 @given(
     places(), st.none() | st.integers(0, 59), st.integers(0, 59), st.integers(0, 3) | st.just(23)
@@ -191,6 +193,7 @@ def test_a_daily_time_comes_once_in_each_local_day(place, second, minute, hour):
             assert (moment - SECOND).astimezone(zone) < day < moment.astimezone(zone)
 
 
+@pytest.mark.sqlite
 @settings(max_examples=60)
 @given(places(), st.sampled_from([15, 30]), st.sets(st.integers(0, 9), min_size=1, max_size=3))
 @example(("Australia/Lord_Howe", utc(2027, 10, 2)), 30, {6})
@@ -210,6 +213,7 @@ rhythms = st.builds(Cron, expressions.map(str.strip), st.sampled_from(ODD)) | st
 )
 
 
+@pytest.mark.sqlite
 @given(rhythms, st.integers(0, 40), st.floats(0, 1, exclude_max=True))
 def test_the_latest_occurrence_is_found_without_walking_to_it(recurrence, count, fraction):
     walked = [recurrence.after(clock.instant(START))]

@@ -1,7 +1,8 @@
 """For each test a fresh database, an empty broker and its own processes.
 
 `--database` and `--broker` choose the servers. Tests that take this file's `broker` run on that
-pair, and are marked `paired`; the rest bring their own servers, or need none.
+pair, and are marked `paired` unless they say `any_pair`. The rest bring their own servers, or need
+none.
 """
 
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "paired: runs on the chosen database and broker")
+    config.addinivalue_line("markers", "any_pair: its subject is neither, so one pair will do")
     config.addinivalue_line("markers", "impatient: a commit waits for the broker as in production")
 
 
@@ -38,7 +40,7 @@ def pytest_runtest_setup(item):
 
 
 def pytest_itemcollected(item):
-    if "broker_name" in item.fixturenames:
+    if "broker_name" in item.fixturenames and not item.get_closest_marker("any_pair"):
         item.add_marker("paired")
 
 

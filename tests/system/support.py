@@ -2,11 +2,12 @@ import json
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from math import inf
 from uuid import uuid4
 
 import pytest
 
-from harness.waiting import wait_for
+from harness.waiting import PATIENCE, wait_for
 
 LEASE = 4
 QUICK = {"DISCRETENESS": 1, "LEASE": LEASE}
@@ -36,14 +37,14 @@ def labelled(count, prefix="call"):
     return [(f"{prefix}-{number}",) for number in range(count)]
 
 
-def started(record, label=None, times=1, timeout=60):
+def started(record, label=None, times=1, timeout=PATIENCE):
     """Wait for that many starts, and return all there are."""
     what = f"{times} start(s) of {label or 'any call'}"
     wait_for(lambda: len(record.starts(label)) >= times, what, timeout=timeout)
     return record.starts(label)
 
 
-def reaches(caller, call, state, timeout=60):
+def reaches(caller, call, state, timeout=PATIENCE):
     """Wait for the call to be in `state`, and return its row."""
     what = f"call {call.id} to be {state}"
     return wait_for(
@@ -51,20 +52,28 @@ def reaches(caller, call, state, timeout=60):
     )
 
 
-def settled(caller, timeout=60):
-    """Wait until no call is waiting or running, and return the counts by state."""
+def settled(caller):
+    """Wait until no call is waiting or running, and return the counts by state.
 
-    def counts():
+    It gives up only when calls stop finishing, so a slow machine may take as long as it needs.
+    """
+    fewest = inf
+
+    def progress():
         states = caller.states()
-        return states if states.keys().isdisjoint(UNFINISHED) else None
+        left = sum(states.get(state, 0) for state in UNFINISHED)
+        return left < fewest and (left, states)
 
-    return wait_for(counts, "every call to finish", timeout=timeout, interval=0.2)
+    while fewest:
+        fewest, states = wait_for(progress, f"one of {fewest} calls to finish", interval=0.2)
+        time.sleep(0.2 * bool(fewest))
+    return states
 
 
 def outlast(caller, seconds):
     """Give something that must not happen its chance: wait for a call due `seconds` from now."""
     call = caller.delay("work", f"marker-{uuid4()}", after=seconds * SECOND)
-    reaches(caller, call, "done", timeout=seconds + 60)
+    reaches(caller, call, "done", timeout=seconds + PATIENCE)
 
 
 def starts_by_label(record):

@@ -43,7 +43,7 @@ def test_a_backlog_runs_in_slices_and_others_pass_it(sliced):
     caller.send_plain("work", "plain")
     site.worker()
 
-    assert settled(caller, 120) == {"done": 602}
+    assert settled(caller) == {"done": 602}
     starts = site.record.starts()
     assert starts_by_label(site.record) == once_each([*backlog, ["partition"], ["task"], ["plain"]])
     assert {"partition", "task", "plain"} <= {start.label for start in starts[:300]}
@@ -58,7 +58,7 @@ def test_a_call_that_kills_its_process_every_time_fails_alone(sliced):
     site.sweeper()
     site.worker(concurrency=1)
 
-    assert settled(caller, 120) == {"done": 119, "failed": 1}
+    assert settled(caller) == {"done": 119, "failed": 1}
     assert [start.sliced for start in site.record.starts("call-110")] == [True, False]
     assert max(starts_by_label(site.record).values()) == 2
 
@@ -89,7 +89,7 @@ class TestOnOnePair:
 
         assert caller.cancel_all(id__in=caller.ids(39_900)) == 39_900
         site.worker("--queues=idle")
-        assert settled(caller, 120) == {"done": 101, "cancelled": 39_900}
+        assert settled(caller) == {"done": 101, "cancelled": 39_900}
 
     @pytest.mark.parametrize("pool", ["prefork", "threads"])
     def test_calls_that_turn_slow_spread_over_all_children(self, sliced, pool):
@@ -146,10 +146,10 @@ class TestOnOnePair:
         holder.cancel_all()
         site.worker()
         other = caller.delay("brief", "other", after=9 * SECOND, partition="other")
-        reaches(caller, other, "done", timeout=120)
+        reaches(caller, other, "done")
         holder.rollback()
 
-        assert settled(caller, 120) == {"done": 1001}
+        assert settled(caller) == {"done": 1001}
 
     def test_a_slice_and_a_message_look_the_same_to_a_task(self, sliced, redis):
         """The first attempt of each kind of call runs both ways, and what follows is compared."""

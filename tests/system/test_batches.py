@@ -32,6 +32,7 @@ def arm_together(caller, calls):
     return armed
 
 
+@pytest.mark.any_pair
 def test_a_lone_call_does_not_wait_for_a_batch_to_fill(worker, caller, record):
     reaches(caller, caller.delay("batch", "lone", after=SECOND / 5), "done")
 

@@ -21,7 +21,7 @@ from tests.system.support import (
 
 pytestmark = pytest.mark.system
 
-POOLS = ["prefork", "threads", "solo"]
+POOLS = ["prefork", "threads", pytest.param("solo", marks=pytest.mark.any_pair)]
 
 
 @pytest.mark.parametrize("pool", POOLS)

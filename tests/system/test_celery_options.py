@@ -24,6 +24,7 @@ from tests.system.support import (
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.any_pair
 def test_beat_embedded_in_a_worker_sweeps(site, caller):
     site.worker("--beat", f"--schedule={site.directory / 'schedule'}")
 
@@ -56,6 +57,7 @@ def test_a_message_requeued_by_late_acknowledgement_gives_no_extra_start(deploy)
     assert [start.attempt for start in record.starts("call")] == [1, 2]
 
 
+@pytest.mark.any_pair
 def test_a_result_backend_knows_a_call_by_its_id_and_ignores_its_stale_message(deploy, redis):
     site = deploy(cadence={}, result_backend=redis.url, task_track_started=True)
     caller = site.caller()

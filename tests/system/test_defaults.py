@@ -33,7 +33,7 @@ def test_a_killed_workers_call_and_a_wiped_brokers_calls_are_back_within_90_seco
     record.release("held")
     site.worker()
 
-    assert settled(caller, timeout=120) == {"done": 21}
+    assert settled(caller) == {"done": 21}
     rescued = record.starts("held")[1].time - killed_at - down
     resent = max(start.time for start in record.starts() if start.label != "held") - wiped_at
     print(f"Back after: killed worker {rescued:.0f} s, wiped broker {resent:.0f} s")

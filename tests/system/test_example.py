@@ -17,7 +17,6 @@ from project.browser import Browser
 from project.databases import from_url
 
 pytestmark = pytest.mark.system
-PATIENCE = 180
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def start(tmp_path):
 
 
 def family_once_up(process, text="The shop is up"):
-    process.wait_for_output(text, PATIENCE)
+    process.wait_for_output(text)
     return process.family()
 
 
@@ -53,7 +52,7 @@ def test_the_demo_shows_a_lapse_and_leaves_nothing_behind(start, tmp_path):
     demo = start("demo")
     family = family_once_up(demo)
 
-    assert demo.wait(PATIENCE) == 0, demo.output()
+    assert demo.wait() == 0, demo.output()
     assert "Order 1 is approved, and its call is cancelled." in demo.output()
     assert re.search(r"It lapsed \d+ ms after its deadline", demo.output())
     assert survivors(family) == []
@@ -68,7 +67,7 @@ def test_the_demo_passes_twice_on_the_same_database_and_redis(
     lapsed = set()
     for _ in range(2):
         demo = start("demo", **env)
-        assert demo.wait(PATIENCE) == 0, demo.output()
+        assert demo.wait() == 0, demo.output()
         lapsed.update(re.findall(r"Order (\w+) is lapsed", demo.output()))
     assert len(lapsed) == 2
     assert redis.client().keys("_kombu.binding.*")
@@ -77,7 +76,7 @@ def test_the_demo_passes_twice_on_the_same_database_and_redis(
 def test_the_demo_passes_with_only_its_calls_in_mongodb(shared, new_database, redis, start):
     orders, calls = new_database(shared("postgres")), new_database(shared("mongodb"))
     demo = start("demo", DATABASE_URL=orders, CALLS_DATABASE_URL=calls, BROKER_URL=redis.url)
-    assert demo.wait(PATIENCE) == 0, demo.output()
+    assert demo.wait() == 0, demo.output()
 
     with psycopg.connect(orders) as postgres, shared("mongodb").client() as mongodb:
         tables = {name for (name,) in postgres.execute("SELECT tablename FROM pg_tables")}
@@ -91,7 +90,7 @@ def test_the_demo_fails_if_its_worker_dies(start):
     family = family_once_up(demo, "Waiting for the deadline")
     next(p for p in family[0].children() if "worker" in p.cmdline()).kill()
 
-    assert demo.wait(PATIENCE) == 1
+    assert demo.wait() == 1
     assert "--- worker.log" in demo.output()
     assert survivors(family) == []
 
@@ -102,7 +101,7 @@ def test_an_interrupted_demo_stops_everything_and_does_not_claim_success(start, 
     family = family_once_up(demo)
     demo.send(number)
 
-    assert demo.wait(PATIENCE) == 128 + number
+    assert demo.wait() == 128 + number
     assert survivors(family) == []
 
 
@@ -120,5 +119,5 @@ def test_run_prints_a_login_that_works_and_listens_on_loopback_only(start):
     assert listening == [("127.0.0.1", urlsplit(told["Shop"]).port)]
 
     run.send(signal.SIGINT)
-    assert run.wait(PATIENCE) == 0
+    assert run.wait() == 0
     assert survivors(family) == []

@@ -22,12 +22,13 @@ from django_celery_beat.models import *
 from harness.record import Record
 from harness.waiting import wait_for
 
-def make_rows(gap):
+def make_rows(gap, last):
     now = timezone.now()
+    waits = [timedelta(seconds=n * gap) for n in range({ROWS} - 1)] + [timedelta(seconds=last)]
     PeriodicTask.objects.bulk_create(
         PeriodicTask(
             name=f"row-{{n}}", task="work", args=f'["row-{{n}}"]', one_off=True,
-            clocked=ClockedSchedule.objects.create(clocked_time=now + timedelta(seconds=n * gap)),
+            clocked=ClockedSchedule.objects.create(clocked_time=now + waits[n]),
         )
         for n in range({ROWS})
     )
@@ -52,7 +53,7 @@ def test_each_row_runs_once_whichever_side_has_it(postgres, redis, new_database,
     importer = shell(
         site,
         """
-make_rows(0.25)
+make_rows(0.25, last=3600)  # However slow the import, one row is left for it.
 wait_for(lambda: Record.of_this_process().starts("row-0"), "beat to have the rows in memory")
 import_beat("--margin=3s")
 import_beat("--margin=3s")
@@ -69,7 +70,9 @@ wait_for(lambda: not moved.filter(enabled=True).exists(), "beat to disable them"
 """,
     )
     assert enabler.wait() == 0
-    wait_for(lambda: len(starts_by_label(site.record)) == ROWS, "every row to run")
+    wait_for(lambda: len(starts_by_label(site.record)) == ROWS - 1, "the near rows to run")
+    assert caller.run_all_now() == 1
+    settled(caller)
     outlast(caller, 2)
 
     assert starts_by_label(site.record) == ONCE_EACH
@@ -96,7 +99,7 @@ def test_a_worker_finishes_an_import_that_was_killed_between_two_databases(
 from cadence_app.beat_import import cross_database
 cross_database.FINISH_AFTER = timedelta(seconds=1)
 cross_database.delay_many = lambda _: os.kill(os.getpid(), signal.SIGKILL)
-make_rows(0)
+make_rows(0, last=0)
 import_beat("--beat-stopped")
 """,
     )

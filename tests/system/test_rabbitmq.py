@@ -114,7 +114,7 @@ def test_every_call_runs_when_the_broker_crashes_and_comes_back_empty(
     broker.wipe()
     worker.thaw()
 
-    assert settled(caller, timeout=120) == {"done": 50}
+    assert settled(caller) == {"done": 50}
     assert starts_by_label(record) == once_each(labelled(50))
 
 

@@ -25,7 +25,7 @@ def test_each_occurrence_is_made_once_while_sweeps_and_workers_are_killed(site, 
     site.worker()
     caller.schedule("work", labelled(10), every=2 * SECOND, **EACH)
     for process in doomed:
-        started(record, times=len(record.starts()) + 5, timeout=150)
+        started(record, times=len(record.starts()) + 5)
         process.kill()
     killed = time.time()
     wait_for(
@@ -34,7 +34,7 @@ def test_each_occurrence_is_made_once_while_sweeps_and_workers_are_killed(site, 
         timeout=200,
     )
     assert caller.unschedule("call-") == 10
-    settled(caller, timeout=150)
+    settled(caller)
 
     made = defaultdict(list)
     for key, due, _ in caller.occurrences():
@@ -63,10 +63,10 @@ def test_a_long_run_has_the_next_ones_skipped(worker, caller, record):
     def skipped():
         return [due for _, due, state in caller.occurrences() if state == "skipped"]
 
-    wait_for(lambda: len(skipped()) >= 2, "two skips", timeout=60)
+    wait_for(lambda: len(skipped()) >= 2, "two skips")
     assert len(record.starts()) == 1
     record.release("long")
-    wait_for(lambda: record.starts()[-1].due > skipped()[1], "a run after the skips", timeout=60)
+    wait_for(lambda: record.starts()[-1].due > skipped()[1], "a run after the skips")
     assert {start.due for start in record.starts()}.isdisjoint(skipped())
 
 

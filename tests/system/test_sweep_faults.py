@@ -52,7 +52,7 @@ def test_three_beats_and_three_sweeps_give_one_start_each(site, worker, caller, 
         calls += labelled(100, f"wave-{wave}")
         caller.delay_many("work", calls[-100:], after=PAST_THE_LOOK_AHEAD + wave * SECOND / 2)
 
-    assert settled(caller, timeout=120) == {"done": 600}
+    assert settled(caller) == {"done": 600}
     assert starts_by_label(record) == once_each(calls)
     assert all(process.running for process in others)
 
@@ -71,6 +71,7 @@ def test_calls_run_when_the_sweep_is_killed_between_claiming_and_publishing(site
     assert starts_by_label(record) == once_each(labelled(10))
 
 
+@pytest.mark.any_pair
 def test_sweep_forever_stands_in_for_beat_and_stops_cleanly_on_sigterm(site, caller):
     sweeper = site.sweeper()
     site.worker()
@@ -120,6 +121,7 @@ def test_an_hour_of_ticks_with_no_worker_expire_or_return_at_once(deploy, broker
     assert 1 <= claims <= ticks / 3
 
 
+@pytest.mark.any_pair
 def test_without_beat_status_fails_and_arming_warns_once(site, caller):
     site.worker()
     for (label,) in labelled(20):

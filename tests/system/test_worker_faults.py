@@ -58,7 +58,7 @@ def test_a_call_that_kills_its_whole_worker_every_time_ends_failed(worker, calle
             worker.start()
         return caller.row(call.id).state == "failed"
 
-    wait_for(failed, "the call to fail", timeout=90)
+    wait_for(failed, "the call to fail")
     assert len(record.starts()) == 2
 
 
@@ -75,6 +75,7 @@ def test_a_task_far_longer_than_its_lease_is_not_started_twice(site, beat, calle
     assert starts_by_label(record) == {"long": 1}
 
 
+@pytest.mark.any_pair
 def test_a_task_that_hogs_the_gil_keeps_its_lease(worker, caller, record):
     call = caller.delay("hog", "hog", RESCUE, after=NOW, backoff=SECOND)
 
@@ -129,7 +130,7 @@ def test_a_backlog_is_logged_and_not_multiplied(site, beat, caller, record, afte
 
     wait_for(lambda: caller.row(swept.id).state != "pending", "a sweep during the backlog")
     assert len(record.starts()) < 400
-    assert settled(caller, timeout=120) == {"done": 401}
+    assert settled(caller) == {"done": 401}
     outlast(caller, 0)
     assert starts_by_label(record) == once_each([*calls, ("swept",)])
     assert len(record.events("received", "work")) <= 440
