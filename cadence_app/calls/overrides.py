@@ -68,16 +68,21 @@ _arming: ContextVar[Arming | None] = ContextVar("cadence_arming", default=None)
 
 def exist(name: str, task: Task | None, arming: bool) -> bool:
     """Return whether the call has an override to go through. Raises if that cannot be called."""
-    if _is_on_task(task):
-        if not arming:
-            raise InvalidCall(
-                f"{name} overrides apply_async, which cannot be called for each call that a "
-                f"schedule arms. Schedule a plain task that calls it, or {BYPASS}."
-            )
-        return True
     app_class: type = type(registry.celery_app())
-    # What it adds to one message, such as an id, must not be stored for every occurrence.
-    return arming and _overrides(app_class, Celery, "send_task") and not registry.is_own(name)
+    on_app = _overrides(app_class, Celery, "send_task") and not registry.is_own(name)
+    if arming:
+        return on_app or _is_on_task(task)
+    # What an override adds to one message, such as an id, must not be stored for every occurrence.
+    why = "which cannot be called for each call that a schedule arms"
+    if _is_on_task(task):
+        fix = "Schedule a plain task that calls it, or"
+        raise InvalidCall(f"{name} overrides apply_async, {why}. {fix} {BYPASS}.")
+    if on_app and not getattr(task, "bypass_apply_async", False):
+        fix = "To schedule it" if task else "Schedule a local task that sends it, and"
+        raise InvalidCall(
+            f"{name} is sent by {app_class.__name__}.send_task, {why}. {fix} {BYPASS}."
+        )
+    return False
 
 
 def _is_on_task(task: Task | None) -> bool:

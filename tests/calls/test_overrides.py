@@ -148,7 +148,9 @@ def test_a_schedule_refuses_an_override_unless_the_task_bypasses_it(timeline):
     assert labels() == ["armed", "scheduled"]
 
 
-def test_an_applications_send_task_takes_effect_for_calls_but_not_schedules(timeline, monkeypatch):
+def test_an_applications_send_task_takes_effect_for_calls_and_schedules_say_that_it_cannot(
+    timeline, monkeypatch
+):
     class Tenanted(Celery):
         def send_task(self, name, args=None, kwargs=None, **options):
             return super().send_task(name, args=args, headers={"schema": "north"}, **options)
@@ -156,7 +158,12 @@ def test_an_applications_send_task_takes_effect_for_calls_but_not_schedules(time
     monkeypatch.setattr(app, "__class__", Tenanted)
     arm(note.s("a"))
     arm(signature("billing.charge"), remote=True)
-    schedule(note.s("b"), key="k", every=HOUR, missed="drop", overlap="skip")
+    hourly = {"key": "k", "every": HOUR, "missed": "drop", "overlap": "skip"}
+    with pytest.raises(InvalidCall, match=r"Tenanted.send_task.*bypass_apply_async"):
+        schedule(note.s("b"), **hourly)
+    with pytest.raises(InvalidCall, match=r"Tenanted.send_task.*a local task"):
+        schedule(signature("billing.charge"), remote=True, **hourly)
+    schedule(bypassing.s("b"), **hourly)
     timeline.advance(HOUR)
 
     options = DelayedCall.objects.filter(state="done").values_list("options", flat=True)
