@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import connections
 
+from cadence_app.storage.backends import get_backend
 from cadence_app.storage.databases import alias_for
 
 
@@ -26,15 +27,18 @@ class DatabaseThread:
         return future
 
     def _work(self) -> None:
-        connection = connections[self._alias]
-        # Otherwise a message would be acknowledged with nobody to commit its row.
-        connection.settings_dict = connection.settings_dict | {"AUTOCOMMIT": True}
+        # Like a worker's, this connection commits by itself and gives up on a silent server.
+        backend = get_backend(connections[self._alias])
+        connection = backend.new_internal_connection(connections[self._alias])
+        connection.alias, connections[self._alias] = self._alias, connection
         while True:
             job, future = self._jobs.get()
             if not future.set_running_or_notify_cancel():
                 continue
             try:
-                future.set_result(job())
+                with backend.watch(connection):
+                    result = job()
+                future.set_result(result)
             except Exception as error:
                 # Close it even if it answers: after a failover its server may be read-only.
                 with suppress(Exception):

@@ -19,6 +19,7 @@ import pytest
 
 from harness import queues
 from harness.deployment import Deployment
+from harness.proxy import Proxy
 from harness.servers import HOST, RabbitMQ
 from harness.waiting import wait_for
 from tests.system.gateway import Pika, reach, replay, rows, start_gateway
@@ -276,6 +277,19 @@ def test_it_holds_its_messages_through_a_database_outage(site, postgres, rabbit,
     gateway.send(signal.SIGTERM)
     assert gateway.wait(30) == 0
     wait_for(lambda: client.depth("delayd") == 2, "the messages to come back")
+
+
+@pytest.mark.slow
+def test_it_goes_on_after_its_database_connection_goes_silent(site, client):
+    with Proxy(site.database_url) as proxy:
+        gateway = start_gateway(site, DATABASE_URL=proxy.url)
+        client.send(b"before", HOUR)
+        reach(site, pending=1)
+        proxy.silence()
+        client.send(b"after", HOUR)
+
+        reach(site, pending=2)
+        assert "cannot be stored" in gateway.output()
 
 
 def test_a_refused_password_is_not_logged(site, rabbit):
