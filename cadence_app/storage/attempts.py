@@ -40,6 +40,8 @@ class AttemptResult(NamedTuple):
     error: BaseException | None = None
     #: True if Celery needs no report from a sweep, should this attempt be the last.
     reported: bool = False
+    #: How long sweeps leave that report to the worker, which is about to make it.
+    report_within: int = 0
     #: True if the attempt's process is gone, so that nobody knows whether its task was called.
     lost: bool = False
 
@@ -117,6 +119,7 @@ def record_attempt(
                 why = f"Refused: {reason}" if state == State.REFUSED else reason
                 schedule_rows.end_for_call(connection, call.schedule_id.hex, call.id.hex, why)
             values |= {"state": state.value, "now": now, "attempt": attempt}
+            values["report_at"] = now + result.report_within
             reported = result.reported or state == State.DONE
             give_up = statements.give_up if reported else statements.give_up_unreported
             written = give_up(using, **values)

@@ -370,7 +370,7 @@ def _ended(given: Callable[[str], Any], columns: dict[str, Any]) -> Change:
 
 
 def give_up(given: Callable[[str], Any], reported: bool) -> Change:
-    more = {"attempt": given("attempt"), "wake_at": None if reported else given("now")}
+    more = {"attempt": given("attempt"), "wake_at": None if reported else given("report_at")}
     return _ended(given, finished(given("state"), given("now")) | more)
 
 

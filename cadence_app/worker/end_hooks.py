@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from cadence_app.celeryapp.ends import End
@@ -12,7 +13,7 @@ from cadence_app.core.errors import Refused
 from cadence_app.models import DelayedCall
 from cadence_app.propagation import context
 from cadence_app.storage import statements
-from cadence_app.storage.connection import internal_connection
+from cadence_app.storage.connection import in_worker, internal_connection
 from cadence_app.worker.background import background
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,16 @@ def call(alias: str, call_id: str, version: int, *, eager: bool = False) -> None
         until = clock.now() + conf().lease
         if not statements.claim_hooks(using, ids=[call_id], version=version, until=until):
             return
-    write = partial(_report_at, alias, call_id, version + 1)
     if clock.now() > clock.instant(row.finished_at) + TRY_FOR:
-        write(None)
+        _report_at(alias, call_id, version + 1, None)
+    with reporting(alias, call_id, version + 1):
+        _call_in_context(End(row, events=False), eager)
+
+
+@contextmanager
+def reporting(alias: str, call_id: str, version: int) -> Iterator[None]:
+    """Keep sweeps from a call's report during the block. If it raises or dies, they make it."""
+    write = partial(_report_at, alias, call_id, version)
     ended, heartbeat = threading.Event(), conf().heartbeat / clock.SECOND
 
     def renew() -> None:
@@ -40,10 +48,10 @@ def call(alias: str, call_id: str, version: int, *, eager: bool = False) -> None
             write(clock.now() + conf().lease)
             background.submit(renew, heartbeat)
 
-    if not eager:
+    if in_worker.is_set():
         background.submit(renew, heartbeat)
     try:
-        _call_in_context(End(row, events=False), eager)
+        yield
     finally:
         ended.set()
     background.run_now(partial(write, None))

@@ -30,7 +30,7 @@ def record_or_defer(
 
     def job() -> None:
         # The tracer has long returned, without knowing whether this attempt was the last.
-        record(alias, call_id, version, result._replace(reported=False))
+        record(alias, call_id, version, result._replace(reported=False, report_within=0))
         leases.release(lease)
 
     try:

@@ -23,7 +23,7 @@ from cadence_app.propagation import context
 from cadence_app.storage.attempts import AttemptResult
 from cadence_app.storage.connection import internal_connection
 from cadence_app.storage.statements import Started
-from cadence_app.worker import owner_check, results
+from cadence_app.worker import end_hooks, owner_check, results
 from cadence_app.worker.batch import BatchedCall
 from cadence_app.worker.failures import record_or_defer
 from cadence_app.worker.leases import Lease, leases
@@ -66,6 +66,8 @@ class Run:
         self._retry: AttemptResult | None = None
         self._batch: list[BatchedCall] = []
         self._verdict: Verdict | None = None
+        #: What must last until Celery's tracer has returned.
+        self._tracing = ExitStack()
         self._pid = os.getpid()
         self._span: Any = None
 
@@ -124,7 +126,8 @@ class Run:
             self.end(None)
             return None
         try:
-            result = trace()
+            with self._tracing:
+                result = trace()
         except BaseException as error:
             # A child told to stop has 0.1 s to live, and only its parent knows why.
             if not terminate_handler_fired():
@@ -152,7 +155,9 @@ class Run:
         self._verdict = Verdict.LAST
         common = self._retry or (error and results.of_error(error, self.celery_decides))
         if common and self._needs_no_report(common, error, traced):
-            common = common._replace(reported=True)
+            # The process may yet die before Celery has told of a last failure.
+            owed = common.state in (State.PENDING, State.FAILED) and not self._batch
+            common = common._replace(reported=not owed, report_within=conf().lease)
         if common and self.is_alone:
             common = common._replace(whole_run=False)
         done = self.calls
@@ -191,6 +196,8 @@ class Run:
                 verdict = Verdict.UNKNOWN
             elif recorded.state == State.PENDING:
                 verdict = Verdict.AGAIN
+            elif result.report_within and not result.reported:
+                self._tracing.enter_context(end_hooks.reporting(self.alias, call_id, self.version))
         return verdict
 
     def _emit_done(self, calls: list[Started]) -> None:

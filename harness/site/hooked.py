@@ -8,6 +8,7 @@ from typing import Any
 from celery import Task, shared_task
 
 from cadence_app import Refused
+from harness.record import Record
 from harness.site.models import Document
 from harness.site.tasks import attempt, note, wait_at
 
@@ -19,6 +20,17 @@ class Hooked(Task):
     def on_success(self, result: Any, task_id: str, args: Any, *_: Any) -> None:
         if args[1] == "dies after":
             os.kill(os.getpid(), signal.SIGKILL)
+
+
+@shared_task(name="errback_that_dies")
+def errback_that_dies(request: Any, error: Exception, traceback: str | None) -> None:
+    """The first time, it kills its process. Otherwise it takes as long as it is kept waiting."""
+    label = request.args[0]
+    note("start", f"errback of {label}")
+    if label == "dies" and len(Record.of_this_process().starts(f"errback of {label}")) == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    wait_at("errbacks")
+    note("end", label, "errback")
 
 
 @shared_task(name="errback")

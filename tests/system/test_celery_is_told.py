@@ -10,7 +10,17 @@ from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostErr
 
 from harness.deployment import ROOT
 from harness.waiting import wait_for
-from tests.system.support import NOW, QUICK, SECOND, aware, outlast, reaches, started
+from tests.system.support import (
+    LEASE,
+    NOW,
+    QUICK,
+    SECOND,
+    aware,
+    outlast,
+    reaches,
+    started,
+    starts_by_label,
+)
 
 pytestmark = pytest.mark.system
 
@@ -94,6 +104,23 @@ def test_only_the_last_lost_attempt_is_a_failure(deploy, redis, app, events):
         "dies2": ["errback WorkerLostError", "on_failure WorkerLostError"],
         "lost": ["errback WorkerLostError", "on_failure WorkerLostError"],
     }
+
+
+def test_errbacks_outlive_the_child_that_raised_and_a_slow_one_is_not_repeated(deploy):
+    site = deploy(**HOOKED)
+    site.sweeper()
+    site.worker(concurrency=4)
+    caller, options = site.caller(), {"link_error": signature("errback_that_dies")}
+    for label in "dies", "slow":
+        caller.delay("fail", label, after=NOW, attempts=1, options=options)
+    started(site.record, "errback of dies", times=2)
+    outlast(caller, 2 * LEASE)
+    site.record.release("errbacks")
+    wait_for(lambda: len(site.record.ends()) >= 2, "the errbacks")
+    outlast(caller, 2 * LEASE)
+
+    starts = starts_by_label(site.record)
+    assert starts == {"dies": 1, "slow": 1, "errback of dies": 2, "errback of slow": 1}
 
 
 def test_a_child_that_dies_after_its_success_has_done_the_call(deploy, redis, app, events):
