@@ -75,3 +75,24 @@ def _scans_in_plan(sql, table):
 
 def _rows_read():
     return sum(int(count) for _, count in _ask("SHOW SESSION STATUS LIKE 'Handler_read%'"))
+
+
+def long_reads(work, most):
+    """Each statement for which PostgreSQL read more than that many calls or entries of an index."""
+    read = f"""SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+        WHERE oid = '{TABLE}'::regclass
+        OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = '{TABLE}'::regclass)"""
+    found = []
+
+    def count(execute, sql, *more):
+        with connection.connection.transaction():  # Between transactions the counts are reset.
+            [(before,)] = connection.connection.execute(read)
+            result = execute(sql, *more)
+            [(after,)] = connection.connection.execute(read)
+        found.append((after - before, sql))
+        return result
+
+    with connection.execute_wrapper(count):
+        work()
+    assert any(rows for rows, _ in found)
+    return [(rows, sql) for rows, sql in found if rows > most]

@@ -1,5 +1,6 @@
 """Which rows a user's queryset stands for, in a form that can be updated."""
 
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,9 +9,12 @@ from django.db.models import QuerySet
 from django.db.models.lookups import In
 from django.db.models.sql import Query
 
+from cadence_app.storage.backends import get_backend
 from cadence_app.storage.transitions import Change
 
 type Calls = QuerySet[Any]
+
+RANGE = 20_000
 
 
 def is_plain(calls: Calls) -> bool:
@@ -56,14 +60,14 @@ def with_ids(calls: Calls, ids: Any) -> Calls:
     return whole_table(calls).filter(pk__in=ids)
 
 
-def in_ranges(rows: Any, size: int = 50_000) -> Iterator[Any]:
-    """Yield a queryset in ranges of ids, so that no query reads more than `size` of the table's."""
-    ids = rest = whole_table(rows).order_by("pk").values_list("pk", flat=True)
-    part = rows
-    while last := list(rest[size - 1 : size]):
-        yield part.filter(pk__lte=last[0])
-        part, rest = rows.filter(pk__gt=last[0]), ids.filter(pk__gt=last[0])
-    yield part
+def in_ranges(rows: Any) -> Iterator[Any]:
+    """Yield a queryset in ranges of ids, so that no query reads more than `RANGE` rows."""
+    end = get_backend(connections[rows.db]).unforeseen
+    ids, first = whole_table(rows).order_by("pk").values_list("pk", flat=True), uuid.NIL
+    while following := list(ids.filter(pk__gte=first)[RANGE : RANGE + 1]):
+        yield rows.filter(pk__gte=end(first), pk__lt=end(following[0]))
+        first = following[0]
+    yield rows.filter(pk__gte=end(first), pk__lte=end(uuid.MAX))
 
 
 def rows_to_update(change: Change, calls: Calls) -> Calls:

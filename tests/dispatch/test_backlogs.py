@@ -20,7 +20,7 @@ from cadence_app.celeryapp import registry
 from cadence_app.dispatch import drains, recovery, sweep, window
 from cadence_app.health.backlogs import backlogs
 from cadence_app.models import DelayedCall
-from cadence_app.storage.selection import in_ranges
+from cadence_app.storage import selection
 from cadence_app.worker import drain, drain_requests, pace
 from cadence_app.worker.background import background
 from cadence_app.worker.slices import Slice
@@ -346,7 +346,8 @@ def test_health_samples_each_queues_backlog(timeline, monkeypatch):
     assert {each.calls for each in backlogs("default", exact=True)} == {30, 8}
     assert [each.code for each in health.problems()] == ["undrained_queue"] * 2
     assert health.status().counts["queued"] == 38
-    parts = in_ranges(DelayedCall.objects.filter(queue="celery"), 7)
+    monkeypatch.setattr(selection, "RANGE", 7)
+    parts = selection.in_ranges(DelayedCall.objects.filter(queue="celery"))
     assert [part.count() for part in parts] == [7, 7, 7, 7, 2, 0]
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
+from uuid import UUID
 
 from django.db import Error, IntegrityError
 from django.db.models import Q
@@ -183,6 +184,10 @@ class Backend(ABC):
         Most drivers take that limit as an option.
         """
         return self.errors()
+
+    def unforeseen(self, row_id: UUID) -> Any:
+        """Return an id as the end of a range that the planner is to take for a narrow one."""
+        return row_id
 
     def disconnect(self, connection: Connection) -> None:
         """Close an internal connection that will not be used again."""

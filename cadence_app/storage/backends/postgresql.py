@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from uuid import UUID
 
 from django.db import Error, transaction
+from django.db.models.expressions import RawSQL
 
 from cadence_app.models import DelayedCall
 from cadence_app.storage.backends import Connection, prepared, sql
@@ -71,6 +73,10 @@ class PostgreSQL(ReturningBackend):
         params = self.bind(head, given) + self.bind(tail, values)
         rows = self.execute(connection, text, params, hot=one_first and one)
         return [row[:-1] for row in rows], rows[0][-1] if rows else None
+
+    def unforeseen(self, row_id: UUID) -> Any:
+        # By statistics from before a burst, the oldest ids would be the whole table.
+        return RawSQL("SELECT %s::uuid", [row_id])
 
     def for_reuse(self, connection: Connection, text: str) -> str:
         return prepared.text_for(connection, text)
