@@ -38,6 +38,8 @@ def install_in_worker(
     _wrap(Consumer, "on_unknown_task", partial(worker.on_unknown_task, is_call))
     _wrap(Consumer, "on_connection_error_after_connected", worker.on_connection_error)
     transport = app.connection_for_read().get_transport_cls()
+    if transport.driver_type == "redis":
+        _wrap(Consumer, "call_soon_ack", worker.call_soon_ack)
     if transport.driver_type == "sqs":
         _wrap(transport.Channel, "_on_messages_ready", worker.on_messages_ready)
 

@@ -113,6 +113,24 @@ def on_connection_error(original: Any, consumer: Any, error: Exception) -> Any:
     return original(consumer, error)
 
 
+def call_soon_ack(
+    original: Any, consumer: Any, settle: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Keep a worker alive when it acknowledges a message whose connection to Redis is lost.
+
+    Celery 5.7 does so once it has reconnected, through the transport that it discarded, and the
+    `AttributeError` ends the worker. On other brokers it only logs the error, as this does.
+    """
+
+    def settle_or_log() -> None:
+        try:
+            settle(*args, **kwargs)
+        except AttributeError as error:
+            log.warning("A message of a lost connection could not be acknowledged: %r", error)
+
+    return original(consumer, settle_or_log)
+
+
 def on_messages_ready(original: Any, channel: Any, url: str, queue: str, answer: Any) -> Any:
     """Keep a worker alive when a poll of SQS times out or gets a server error.
 

@@ -6,9 +6,11 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness import queues
+from harness.deployment import Deployment
 from harness.waiting import wait_for
 from tests.system.support import (
     NOW,
+    QUICK,
     RESCUE,
     SECOND,
     labelled,
@@ -129,6 +131,26 @@ def test_a_worker_that_holds_messages_outlives_each_crash_of_the_broker(
         broker.start()
 
         worker.wait_until(lambda call=call: caller.row(call.id).state == "done", "the call")
+
+
+def test_a_worker_outlives_an_acknowledgement_that_comes_after_a_crash_of_redis(
+    postgres, redis, new_database, watch
+):
+    """Late acknowledgement makes sure of an order that otherwise comes by chance."""
+    url, late = new_database(postgres, template="migrated"), {"task_acks_late": True}
+    site = watch(Deployment.on(url, redis, cadence=QUICK, celery=late))
+    site.sweeper()
+    worker, caller = site.worker("--pool=threads"), site.caller()
+    call = caller.delay("hold", "held", after=NOW)
+    started(site.record, "held")
+    redis.kill()
+    worker.wait_until(partial(failed_to_reconnect, worker, 1), "a retry")
+    site.record.release("held")
+    reaches(caller, call, "done")
+    redis.start()
+
+    after = caller.delay("work", "after", after=NOW)
+    worker.wait_until(lambda: caller.row(after.id).state == "done", "the next call")
 
 
 REFUSALS = "read-only transaction", "READ ONLY transaction", "primary"
