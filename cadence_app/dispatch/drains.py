@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cadence_app import runtime
-from cadence_app.celeryapp import registry, routing
+from cadence_app.celeryapp import routing
 from cadence_app.celeryapp.message import BrokerDown
 from cadence_app.core import clock
 from cadence_app.core.conf import conf
@@ -21,8 +21,6 @@ from cadence_app.storage.connection import internal_connection
 
 #: How many messages a generation has.
 COUNT = 4
-#: A call may begin this long after its drain, whose time limits must leave it the whole of its own.
-LAST_BEGINNING_SECONDS = 1.2
 
 
 class Drain(NamedTuple):
@@ -73,12 +71,7 @@ def publish(drains: Iterable[Drain], eta: int | None = None, by: Publish | None 
 
 
 def _route(drain: Drain) -> routing.Route:
-    route = routing.queue_route(drain.queue, routing.rank(drain.rank) or None)
-    task = registry.celery_app().tasks[registry.DRAIN]
-    for name in "time_limit", "soft_time_limit":
-        if limit := getattr(task, name):
-            route.message[name] = limit + LAST_BEGINNING_SECONDS
-    return route
+    return routing.queue_route(drain.queue, routing.rank(drain.rank) or None)
 
 
 def start(alias: str, region: int, queue: str, rank: int, by: Publish | None = None) -> None:

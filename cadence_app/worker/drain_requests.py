@@ -31,6 +31,8 @@ HOLD_SECONDS = 0.25
 #: A booked sweep is sent on this often at most, as every worker may be busy. A drain's hold
 #: doubles this often at most.
 MOST_PASSES = 3
+#: A call may begin this long after its drain, whose time limits must leave it the whole of its own.
+LAST_BEGINNING_SECONDS = 1.2
 #: Ids are checked one by one only while a worker remembers no more revoked ones than this.
 MOST_REVOKED = 2000
 
@@ -62,6 +64,7 @@ def notes_in(request: Any) -> Notes:
 def received(sender: Any, request: Request, **_: Any) -> None:
     if request.type == registry.DRAIN:
         _first_other[0] = _when_another_is_due()
+        request.time_limits = _time_limits(request.task, sender.controller)
         limited = tuple(name for name, bucket in sender.task_buckets.items() if bucket)
         # The hold grows, as copies of the message would only add to the load of slow workers.
         hold = HOLD_SECONDS * 2 ** Drain(*request.args).passes
@@ -71,6 +74,12 @@ def received(sender: Any, request: Request, **_: Any) -> None:
     is_booked = request.type == registry.SWEEP and request.kwargs.get("booked")
     if is_booked and request.kwargs.get("passes", 0) < MOST_PASSES:
         _watch(request, HOLD_SECONDS)
+
+
+def _time_limits(task: Any, worker: Any) -> list[float | None]:
+    """Return the hard and soft limits of a drain. The project's go before the command line's."""
+    limits = task.time_limit or worker.time_limit, task.soft_time_limit or worker.soft_time_limit
+    return [limit and limit + LAST_BEGINNING_SECONDS for limit in limits]
 
 
 def _watch(request: Request, hold: float, *notes: Any) -> None:

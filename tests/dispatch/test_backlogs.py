@@ -450,13 +450,14 @@ def test_the_late_calls_of_a_slice_are_dropped_in_one_statement(timeline, monkey
 
 def test_a_drain_that_no_child_takes_is_held_longer_each_time(timeline, monkeypatch):
     monkeypatch.setattr(drain_requests, "_needs_messages", lambda _: False)
+    task = worker = SimpleNamespace(time_limit=None, soft_time_limit=None)
     crowd("a", 9)
     timeline.sweep()
     holds = []
     for _ in range(5):
         unstarted = {"type": registry.DRAIN, "eta": None, "time_start": None, "request_dict": {}}
-        request = SimpleNamespace(args=timeline.messages.pop().body[0], **unstarted)
-        drain_requests.received(SimpleNamespace(task_buckets={}), request)
+        request = SimpleNamespace(args=timeline.messages.pop().body[0], task=task, **unstarted)
+        drain_requests.received(SimpleNamespace(task_buckets={}, controller=worker), request)
         holds.append(drain_requests.notes_in(request.request_dict).hold)
         background.flush()
 

@@ -175,10 +175,12 @@ class TestOnOnePair:
         wait_for(lambda: Counter(e.detail for e in site.record.ends("links")) == linked, "links")
         assert worker.running
 
-    def test_a_hard_time_limit_of_the_project_ends_a_call_in_a_slice(self, sliced):
-        site = sliced(task_time_limit=2)
+    @pytest.mark.parametrize("given", ["in the settings", "on the command line"])
+    def test_a_hard_time_limit_ends_a_call_in_a_slice_and_not_early(self, sliced, given):
+        in_settings = given == "in the settings"
+        site = sliced(task_time_limit=2 if in_settings else None)
         caller = site.caller()
-        site.worker(concurrency=1)
+        worker = site.worker(*[] if in_settings else ["--time-limit=2"], concurrency=1)
         calls = [(label, "hangs" * (label == "call-140")) for (label,) in labelled(150)]
         caller.delay_many("brief", calls, after=NOW, backoff=SECOND)
         site.sweeper()
@@ -186,6 +188,7 @@ class TestOnOnePair:
         assert settled(caller) == {"done": 150}
         assert starts_by_label(site.record) == once_each(calls) + Counter(["call-140"])
         assert site.record.starts("call-140")[0].sliced
+        assert "Hard time limit (3.2s) exceeded for cadence_app.drain" in worker.output()
 
     @pytest.mark.parametrize("need", ["events", "tasks per child", "rate limit", "revoke"])
     def test_what_only_the_main_process_does_still_happens(self, sliced, redis, need):
