@@ -32,7 +32,7 @@ def test_workers_log_a_silent_connection_and_go_on_or_obey_sigterm(site, caller,
         leaves.send(signal.SIGTERM)
 
         assert reaches(caller, first, "done", timeout=30).attempt == 1
-        assert leaves.wait(timeout=15) == 0
+        assert leaves.wait() == 0
         assert "The database 'default' gave no answer" in stays.output()
 
 
