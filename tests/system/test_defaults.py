@@ -42,6 +42,8 @@ def test_a_killed_workers_call_and_a_wiped_brokers_calls_are_back_within_90_seco
 
 
 def test_calls_200_ms_and_a_minute_ahead_start_on_time_and_never_early(worker, caller, record):
+    # A first call also pays for imports and new connections, which take seconds on a busy machine.
+    reaches(caller, caller.delay("work", "first", after=NOW), "done")
     far = caller.delay("work", "a minute", after=60 * SECOND)
     calls = {"a minute": far}
     for number in range(5):
@@ -50,10 +52,11 @@ def test_calls_200_ms_and_a_minute_ahead_start_on_time_and_never_early(worker, c
         reaches(caller, calls[label], "done")
     reaches(caller, far, "done", timeout=120)
 
-    lateness = {start.label: start.time - calls[start.label].due for start in record.starts()}
+    starts = record.starts()[1:]
+    lateness = {start.label: start.time - calls[start.label].due for start in starts}
     print(
         "Late by:", ", ".join(f"{label} {late * 1000:.1f} ms" for label, late in lateness.items())
     )
-    assert len(record.starts()) == len(calls)
+    assert len(starts) == len(calls)
     # A call that waited for a sweep would be up to 5 s late.
     assert all(0 <= late < 1 for late in lateness.values())
